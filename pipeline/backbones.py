@@ -1,0 +1,186 @@
+"""Pretrained vision networks that turn a picture and its boxes into a vector per box."""
+
+import inspect
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from timm.models.resnet import ResNet
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torchvision.ops import roi_align
+
+from .errors import UserError
+from .hardware import Hardware
+from .hub import loading
+
+MAX_ASPECT = 1000 / 600  # Fast R-CNN's limit on the long side, relative to the short one
+REGIONS_PER_PASS = 32
+
+
+class Backbone(ABC):
+    def __init__(self, mean: Sequence[float], std: Sequence[float], image_size: int, hardware: Hardware) -> None:
+        self.image_size = image_size
+        self.hardware = hardware
+        self._mean = 255 * torch.tensor(mean, device=hardware.device)
+        self._std = 255 * torch.tensor(std, device=hardware.device)
+
+    @torch.inference_mode()
+    def __call__(self, picture: Image.Image, boxes: np.ndarray) -> np.ndarray:
+        """[K, 4] boxes, as fractions of the picture's width and height -> [K, width] float16."""
+        width, height = self.input_size(*picture.size)
+        resized = np.array(picture.resize((width, height), Image.Resampling.BILINEAR))
+        pixels = (torch.from_numpy(resized).to(self.hardware.device) - self._mean) / self._std
+        pixel_boxes = torch.from_numpy(boxes * np.array([width, height] * 2, np.float32)).to(self.hardware.device)
+        # [H, W, 3] viewed as [1, 3, H, W] is channels-last, which convolutions run fastest on.
+        features = self.describe(pixels[None].permute(0, 3, 1, 2), pixel_boxes)
+        return features.to(torch.float16).cpu().numpy()
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        scale = self.image_size * min(1 / min(width, height), MAX_ASPECT / max(width, height))
+        return max(round(width * scale), 1), max(round(height * scale), 1)
+
+    @abstractmethod
+    def describe(self, pixels: Tensor, boxes: Tensor) -> Tensor:
+        """[1, 3, H, W] and [K, 4] in its pixels -> [K, width]."""
+
+
+class FastRcnn(Backbone):
+    """A ResNet's first stages see the picture once; its last stage sees each region (Girshick, 2015)."""
+
+    STRIDE = 16
+    REGION_SIDE = 14
+
+    def __init__(self, resnet: Any, image_size: int, hardware: Hardware) -> None:
+        super().__init__(resnet.pretrained_cfg["mean"], resnet.pretrained_cfg["std"], image_size, hardware)
+        _fold_batch_norms(resnet)
+        resnet.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)
+        stem = resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool
+        self.trunk = nn.Sequential(*stem, resnet.layer1, resnet.layer2, resnet.layer3)
+        self.head = resnet.layer4
+
+    def describe(self, pixels: Tensor, boxes: Tensor) -> Tensor:
+        feature_map = self.trunk(pixels.to(self.hardware.dtype)).float()
+        features = []
+        for some in boxes.split(REGIONS_PER_PASS):
+            regions = _align(feature_map, some / self.STRIDE, self.REGION_SIDE)
+            regions = regions.to(self.hardware.dtype, memory_format=torch.channels_last)
+            features.append(self.head(regions).mean(dim=(2, 3), dtype=torch.float32))
+        return torch.cat(features)
+
+
+class PooledMap(Backbone):
+    """Any other network: a region is the mean of the final feature map inside its box."""
+
+    def __init__(
+        self, network: nn.Module, mean: Sequence[float], std: Sequence[float], image_size: int, hardware: Hardware
+    ) -> None:
+        super().__init__(mean, std, image_size, hardware)
+        self.network: Any = network.to(hardware.device)
+        self.stride = 32
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        """Whole cells, so that the map covers the picture exactly."""
+        width, height = (max(round(side / self.stride), 1) * self.stride for side in super().input_size(width, height))
+        return width, height
+
+    def describe(self, pixels: Tensor, boxes: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            feature_map = self.final_map(pixels).float()
+        cells_per_pixel = [feature_map.shape[axis] / pixels.shape[axis] for axis in (3, 2, 3, 2)]
+        return _align(feature_map, boxes * boxes.new_tensor(cells_per_pixel), 1).flatten(1)
+
+    @abstractmethod
+    def final_map(self, pixels: Tensor) -> Tensor:
+        """[1, 3, H, W] -> [1, width, rows, columns]."""
+
+
+class TimmMap(PooledMap):
+    def __init__(self, network: Any, image_size: int, hardware: Hardware) -> None:
+        config = network.pretrained_cfg
+        super().__init__(network, config["mean"], config["std"], image_size, hardware)
+        self.stride = network.feature_info[-1]["reduction"]
+        self.square: int | None = None
+        if config.get("fixed_input_size"):  # learned positions: every picture is squeezed to one square
+            self.square = super().input_size(1, 1)[0]
+            if hasattr(network, "set_input_size"):
+                network.set_input_size(img_size=(self.square, self.square))
+            elif self.square != config["input_size"][-1]:
+                raise UserError(f"This backbone takes one size only. Give --image-size {config['input_size'][-1]}.")
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        return (self.square, self.square) if self.square else super().input_size(width, height)
+
+    def final_map(self, pixels: Tensor) -> Tensor:
+        return self.network.forward_intermediates(pixels, indices=1, norm=True, intermediates_only=True)[0]
+
+
+class TransformersMap(PooledMap):
+    def __init__(self, name: str, image_size: int, hardware: Hardware) -> None:
+        from transformers import AutoImageProcessor, AutoModel
+
+        processor = AutoImageProcessor.from_pretrained(name)
+        network = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
+        network = getattr(network, "vision_model", network)
+        super().__init__(network, processor.image_mean, processor.image_std, image_size, hardware)
+        if hasattr(network.config, "num_attention_heads"):  # a plain ViT
+            self.stride = network.config.patch_size
+        resizable = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizable else {}
+
+    def final_map(self, pixels: Tensor) -> Tensor:
+        output = self.network(pixel_values=pixels, **self.options).last_hidden_state
+        if output.ndim == 4:
+            return output
+        rows, columns = (side // self.stride for side in pixels.shape[2:])
+        patches = output[:, -rows * columns :]  # class and register tokens come first
+        return patches.transpose(1, 2).unflatten(2, (rows, columns))
+
+
+def load_backbone(name: str, image_size: int, device: str, precision: str) -> Backbone:
+    """`name` is a timm model's name, or the hub name or folder of a timm or transformers model."""
+    hardware = Hardware.choose(device, precision)
+    with loading(name, "backbone"):
+        timm_name = _timm_name(name)
+        if timm_name is None:
+            return TransformersMap(name, image_size, hardware)
+        network = timm.create_model(timm_name, pretrained=True).eval()
+        kind = FastRcnn if isinstance(network, ResNet) else TimmMap
+        return kind(network, image_size, hardware)
+
+
+def _timm_name(name: str) -> str | None:
+    """What timm calls the model; None if it is one of transformers'."""
+    if Path(name).is_dir():
+        config, source = Path(name) / "config.json", "local-dir"
+    elif "/" in name:
+        from huggingface_hub import hf_hub_download
+
+        config, source = Path(hf_hub_download(name, "config.json")), "hf-hub"
+    else:
+        return name
+    return f"{source}:{name}" if "architecture" in json.loads(config.read_bytes()) else None
+
+
+def _align(feature_map: Tensor, boxes: Tensor, side: int) -> Tensor:
+    """RoIAlign of boxes given in cells. `aligned` puts a cell's value at its centre, not at its corner."""
+    # A box with no width would get no sampling points, and so no features.
+    boxes = torch.cat([boxes[:, :2], torch.maximum(boxes[:, 2:], boxes[:, :2] + 1e-3)], dim=1)
+    return roi_align(feature_map, [boxes], output_size=[side, side], aligned=True)
+
+
+def _fold_batch_norms(module: nn.Module) -> None:
+    """Merge each batch norm into the convolution before it. timm's ResNets declare their layers in running order."""
+    children = list(module.named_children())
+    for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
+        if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+            setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+            setattr(module, norm_name, nn.Identity())
+    for child in module.children():
+        _fold_batch_norms(child)

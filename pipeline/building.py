@@ -1,0 +1,116 @@
+"""Bring a shard set up to date: keep the shards whose inputs are unchanged, and make the rest."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .files import remove_partials, write_manifest
+from .progress import progress
+from .runner import Runner
+from .shards import MANIFEST, Shard, ShardSet, checksum
+from .tables import Arrays, Table
+
+JOURNAL = "journal.jsonl"  # receipts of the shards finished since the manifest was written
+
+Contents = tuple[Sequence[Table], dict[str, Any]]
+"""A shard's tables, and the facts for its receipt."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to make one shard."""
+
+    inputs: str
+    """A fingerprint of everything that the shard depends on."""
+    make: Callable[[], Contents]
+    size: int
+    """Its share of the progress bar."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    workdir: Path
+    folder: str
+    store_kind: str
+    settings: dict[str, Any]
+    inputs: str
+    jobs: Sequence[Job]
+    unit: str
+    """What a job's `size` counts."""
+    accepts: Callable[[Shard], bool] = lambda _: True
+    """A further test that an old shard must pass to be kept."""
+
+
+def build(plan: Plan, runner: Runner) -> tuple[ShardSet, int]:
+    """The finished set, and the total size of the jobs that had to run. The caller holds the workspace's lock.
+
+    The old manifest and its shards stay whole until the new manifest has replaced it.
+    """
+    path = plan.workdir / plan.folder
+    previous = ShardSet.open(plan.workdir, plan.folder)
+    recorded = [*(previous.shards if previous else []), *_read_journal(plan)]
+    names = [f"{number:05d}-{job.inputs}" for number, job in enumerate(plan.jobs)]
+    jobs = dict(zip(names, plan.jobs, strict=True))
+    reusable = _intact([shard for shard in recorded if shard.name in jobs and plan.accepts(shard)])
+
+    finished = {shard.name: shard for shard in reusable if shard.store_kind == plan.store_kind}
+    elsewhere = {shard.name: shard for shard in reusable}
+    missing = [name for name in names if name not in finished]
+    if missing:
+        blanks = [Shard(plan.workdir, plan.folder, name, plan.store_kind, {}, {}) for name in missing]
+        tasks = [partial(_write, blank, elsewhere.get(blank.name) or jobs[blank.name].make) for blank in blanks]
+        path.mkdir(parents=True, exist_ok=True)
+        with progress(plan.folder, sum(jobs[name].size for name in missing), plan.unit) as advance:
+
+            def record(shard: Shard) -> None:
+                finished[shard.name] = shard
+                with (path / JOURNAL).open("a", encoding="utf-8") as journal:
+                    journal.write("\n" + json.dumps(shard.receipt()))
+                advance(jobs[shard.name].size)
+
+            runner.run(tasks, record)
+
+    result = ShardSet(plan.workdir, plan.folder, plan.settings, plan.inputs, [finished[name] for name in names])
+    if previous is None or result.manifest() != previous.manifest():
+        write_manifest(path / MANIFEST, result.manifest())
+    for superseded in set(recorded) - set(result.shards):
+        superseded.store.delete(superseded.name)
+    remove_partials(path)
+    (path / JOURNAL).unlink(missing_ok=True)
+    return result, sum(jobs[name].size for name in missing if name not in elsewhere)
+
+
+def _read_journal(plan: Plan) -> list[Shard]:
+    journal = plan.workdir / plan.folder / JOURNAL
+    shards = []
+    for line in journal.read_bytes().splitlines() if journal.exists() else []:
+        with suppress(ValueError):  # a line cut short by a kill: that shard is made again
+            shards.append(Shard(plan.workdir, plan.folder, **json.loads(line)))
+    return shards
+
+
+def _intact(shards: list[Shard]) -> list[Shard]:
+    """Those with unchanged sizes and times, or failing that (a copied workspace) with good checksums."""
+    intact = []
+    for store in {shard.store_kind: shard.store for shard in shards}.values():
+        stored = [shard for shard in shards if shard.store == store]
+        for shard, stamp in zip(stored, store.stamps([shard.name for shard in stored]), strict=True):
+            if stamp and (stamp == shard.stamp or shard.is_readable()):
+                intact.append(replace(shard, stamp=stamp))
+    return intact
+
+
+def _write(blank: Shard, source: Shard | Callable[[], Contents]) -> Shard:
+    """Runs on a worker. A shard that exists in another store is copied, not computed again."""
+    if isinstance(source, Shard):
+        arrays, facts = source.read_arrays(list(source.checksums)), source.facts
+    else:
+        tables, facts = source()
+        arrays: Arrays = {name: array for table in tables for name, array in table.to_arrays().items()}
+    blank.store.write(blank.name, arrays)
+    checksums = {name: checksum(array) for name, array in arrays.items()}
+    return replace(blank, checksums=checksums, facts=facts, stamp=blank.store.stamps([blank.name])[0])

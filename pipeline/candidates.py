@@ -1,0 +1,57 @@
+"""Which candidate boxes count as the target, and so what any model could score."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from .boxes import IOU_THRESHOLD, iou
+from .files import fingerprint, read_manifest, write_manifest
+from .ragged import Ragged
+from .shards import ShardSet
+from .tables import Boxes, Targets, Words
+
+
+@dataclass(frozen=True)
+class Coverage:
+    examples: int
+    ceiling: float
+    """The percentage of examples for which some candidate is right."""
+    chance: float
+    """The accuracy, in percent, of picking a candidate at random."""
+
+
+def right_candidates(boxes: Boxes, words: Words, targets: Targets) -> Ragged:
+    """Per example, [K] whether each of its image's candidates overlaps the target enough."""
+    candidates = boxes.boxes.take(words.example_images)
+    overlaps = iou(candidates.values, np.repeat(targets.target_boxes, candidates.lengths, axis=0))
+    return Ragged(overlaps >= IOU_THRESHOLD, candidates.offsets)
+
+
+def coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Coverage]:
+    """By split. It takes a pass over the boxes, so it is kept beside the regions."""
+    path = regions.workdir / regions.folder / "coverage.json"
+    inputs = fingerprint(corpus.inputs, regions.digest(Boxes))
+    if path.exists() and (saved := read_manifest(path))["inputs"] == inputs:
+        return {split: Coverage(**figures) for split, figures in saved["splits"].items()}
+
+    totals = defaultdict(lambda: np.zeros(3))
+    for corpus_shard, region_shard in zip(corpus.shards, regions.shards, strict=True):
+        if not corpus_shard.facts["splits"]:
+            continue
+        targets = corpus_shard.read(Targets)
+        right = right_candidates(region_shard.read(Boxes), corpus_shard.read(Words), targets)
+        shares = np.add.reduceat(right.values, right.offsets[:-1], dtype=np.int64) / right.lengths
+        for number, split in enumerate(corpus_shard.facts["splits"]):
+            own = shares[targets.split_ids == number]
+            totals[split] += len(own), np.count_nonzero(own), own.sum()
+    splits = {
+        split: Coverage(int(count), percent(covered / count), percent(lucky / count))
+        for split, (count, covered, lucky) in sorted(totals.items())
+    }
+    write_manifest(path, {"inputs": inputs, "splits": {split: asdict(own) for split, own in splits.items()}})
+    return splits
+
+
+def percent(fraction: float) -> float:
+    return round(100 * float(fraction), 2)

@@ -1,0 +1,66 @@
+"""Choose the device and precision, and set the process up for them."""
+
+import ctypes
+import os
+import platform
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from .errors import UserError, blame
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    """"fp32" or "bf16"."""
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        """"auto" means a GPU if there is one, and bfloat16 if the device computes in it natively."""
+        if precision not in ("auto", "fp32", "bf16"):
+            raise UserError(f"Unknown precision {precision!r}. Give auto, fp32 or bf16.")
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        if device == "cuda":
+            device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # torchrun numbers a machine's processes
+        with blame(f"Cannot use the device {device}", "Give --device cpu, cuda or cuda:N."):
+            chosen = torch.device(device)
+            if chosen.type not in ("cpu", "cuda"):
+                raise ValueError("only CPUs and CUDA GPUs are supported")
+            torch.empty(0, device=chosen)
+        if chosen.type == "cuda":
+            torch.cuda.set_device(chosen)
+        else:
+            _keep_freed_memory()
+        if precision == "auto":
+            precision = "bf16" if has_bfloat16(chosen) else "fp32"
+        return cls(chosen, precision)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default it unmaps each freed tensor, and the next one faults its pages in
+    afresh, which takes longer than most arithmetic on it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
+        mallopt(arena_max, 1)  # other threads' arenas unmap their memory regardless

@@ -1,0 +1,32 @@
+"""Pretrained models by hub name or local path."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .errors import UserError, blame
+
+
+def model_name(name: str | Path) -> str:
+    """A hub name as it is; a local path made absolute, so that it means the same from any folder or worker."""
+    path = Path(name).expanduser()
+    if path.exists():
+        return str(path.resolve())
+    if path.is_absolute() or str(name).startswith((".", "~")) or len(path.parts) > 2:
+        raise UserError(f"The model {name} does not exist. Give a path that does, or a name on the Hugging Face hub.")
+    return str(name)
+
+
+def short_name(name: str) -> str:
+    return Path(name).name.removesuffix(".gz").removesuffix(".txt")
+
+
+@contextmanager
+def loading(name: str, role: str) -> Iterator[None]:
+    """Load a model without the libraries' chatter, and with one clear message if it cannot be had."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    with blame(f"Cannot load the {role} {name}", "Check the name and the network, or give a local folder."):
+        yield

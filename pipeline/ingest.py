@@ -1,0 +1,136 @@
+"""Read a dataset into the workspace's corpus shards."""
+
+import gc
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from .building import Contents, Job, Plan, build
+from .corpus import Image, Source
+from .errors import UserError
+from .files import FileDigests, fingerprint
+from .ragged import Ragged
+from .readers import read_corpus
+from .runner import Runner
+from .shards import ShardSet
+from .store import DEFAULT_STORE
+from .tables import Boxes, Names, Sentences, Targets, Words, number_strings
+from .words import split_words
+from .workspace import CORPUS, Workspace
+
+IMAGES_PER_SHARD = 256
+MAX_WORDS = 250  # per sentence; RefCOCOg's longest has under 50
+
+
+def ingest(
+    workspace: Workspace, source: Source, digests: FileDigests, store_kind: str | None, images_per_shard: int
+) -> ShardSet:
+    """The corpus of `source`. Its files are read only if they have changed."""
+    previous = ShardSet.open(workspace.root, CORPUS)
+    store_kind = store_kind or (previous.store_kind if previous else DEFAULT_STORE)
+    inputs = fingerprint([digests.of_file(file) for file in source.files])
+    if previous and (previous.inputs, previous.store_kind) == (inputs, store_kind) and previous.is_untouched():
+        return previous
+
+    with _without_garbage_collection():
+        corpus = read_corpus(source)
+        # A corpus that nothing was built on, say after a wrong --images, is not worth defending.
+        if previous and previous.inputs != inputs and workspace.sets("regions"):
+            _check_same_dataset(workspace, previous, source, corpus.images)
+        jobs = [
+            Job(fingerprint(inputs, [image.id for image in images]), partial(_contents, images), len(images))
+            for images in _group(corpus.images, previous, images_per_shard)
+        ]
+        settings = {"dataset": source.name, "format": source.format, "untidy": dict(corpus.untidy)}
+        plan = Plan(
+            workdir=workspace.root,
+            folder=CORPUS,
+            store_kind=store_kind,
+            settings=settings,
+            inputs=inputs,
+            jobs=jobs,
+            unit="images",
+        )
+        return build(plan, Runner())[0]
+
+
+def split_sizes(corpus: ShardSet) -> dict[str, int]:
+    """The number of examples in each split."""
+    return dict(sorted(sum((Counter(shard.facts["splits"]) for shard in corpus.shards), Counter()).items()))
+
+
+def word_counts(corpus: ShardSet) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for shard in corpus.shards:
+        table = shard.read(Words)
+        counts.update(dict(zip(table.words, np.bincount(table.word_ids.values).tolist(), strict=True)))
+    return counts
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Annotations are millions of small objects with no cycles, which the collector would scan again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _check_same_dataset(workspace: Workspace, previous: ShardSet, source: Source, images: list[Image]) -> None:
+    known = {file_name for shard in previous.shards for file_name in shard.facts["file_names"]}
+    if previous.settings["dataset"] != source.name or known.isdisjoint(image.file_name for image in images):
+        raise UserError(
+            f"The workspace {workspace.root} holds another dataset, {previous.settings['dataset']}. "
+            f"Give {source.name} its own with --workdir."
+        )
+
+
+def _group(images: list[Image], previous: ShardSet | None, images_per_shard: int) -> list[list[Image]]:
+    """Images stay in the shard that they had, so that nothing is extracted twice. New ones get new shards."""
+    unplaced = {image.id: image for image in images}
+    groups = [
+        [unplaced.pop(image_id) for image_id in shard.facts["image_ids"] if image_id in unplaced]
+        for shard in (previous.shards if previous else [])
+    ]
+    # Splits are kept apart so that scoring one opens no other's shards. Within a split the order is scrambled,
+    # because training shuffles only a few shards at a time and files are often sorted.
+    by_splits = defaultdict(list)
+    for image in sorted(unplaced.values(), key=lambda image: fingerprint(image.id)):
+        by_splits[tuple(sorted({example.split for example in image.examples}))].append(image)
+    for _, alike in sorted(by_splits.items()):
+        count = -(-len(alike) // images_per_shard)
+        groups += [alike[start::count] for start in range(count)]
+    return [group for group in groups if group]
+
+
+def _contents(images: list[Image]) -> Contents:
+    examples = [example for image in images for example in image.examples]
+    words, word_ids = number_strings(split_words(example.text) for example in examples)
+    for example, length in zip(examples, word_ids.lengths.tolist(), strict=True):
+        if length > MAX_WORDS:
+            raise UserError(f"Sentence {example.id} has {length:,} words, and the limit is {MAX_WORDS}. Shorten it.")
+    splits = Counter(example.split for example in examples)
+    split_ids = {split: number for number, split in enumerate(splits)}
+    tables = [
+        Boxes(
+            image_sizes=np.array([(image.width, image.height) for image in images], np.float32),
+            boxes=Ragged.from_arrays([image.boxes for image in images]),
+        ),
+        Names(*number_strings(image.names for image in images)),
+        Words(np.repeat(np.arange(len(images)), [len(image.examples) for image in images]), words, word_ids),
+        Targets(
+            split_ids=np.array([split_ids[example.split] for example in examples], np.int32),
+            target_boxes=np.array([example.target for example in examples], np.float32).reshape(-1, 4),
+        ),
+        Sentences([example.id for example in examples], [example.text for example in examples]),
+    ]
+    facts = {
+        "image_ids": [image.id for image in images],
+        "file_names": [image.file_name for image in images],
+        "splits": dict(splits),
+    }
+    return tables, facts

@@ -1,0 +1,112 @@
+"""COCO instances: images and their objects, with no sentences."""
+
+import io
+import json
+from collections import Counter
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import boxes
+from ..corpus import UNNAMED, Corpus, Image, Source
+from ..errors import UserError, blame, listing
+
+FORMAT = "coco"
+MAX_BOXES_PER_IMAGE = 1000  # COCO's fullest picture has 93
+
+
+def find(data: Path, split_by: str | None) -> Source | None:
+    if data.is_dir():
+        files = sorted([*data.glob("instances*.json"), *data.glob("annotations/instances*.json")])
+    else:
+        files = [data] if data.suffix.lower() == ".json" else []
+    if not files:
+        return None
+    if len(files) > 1:
+        raise UserError(f"{data} holds several datasets. Give one of: {listing([str(file) for file in files])}.")
+    [file] = files
+    if split_by:
+        raise UserError(f"--split-by chooses among refs(...).p files, and {file} has none beside it. Leave it out.")
+    root = file.parent.parent if file.parent.name == "annotations" else file.parent
+    subset = file.stem.removeprefix("instances_")
+    folders = root / subset, root / "images" / subset, root / "images", root
+    return Source(FORMAT, f"{root.name} ({subset})", (file,), folders)
+
+
+def read(source: Source) -> Corpus:
+    return read_instances(source.files[0])[0]
+
+
+def read_instances(path: Path) -> tuple[Corpus, dict[str, list[str]]]:
+    """The images in the file, and for each image's id the annotation ids of its boxes."""
+    from pycocotools.coco import COCO
+
+    with blame(f"Cannot read {path} as COCO instances", "It needs `images` and `annotations` in COCO's layout."):
+        coco = COCO()
+        coco.dataset = _with_text_ids(json.loads(path.read_bytes()))
+        with redirect_stdout(io.StringIO()):
+            coco.createIndex()
+    _check_ids(path, coco)
+
+    names = {key: str(category.get("name") or UNNAMED).strip() for key, category in coco.cats.items()}
+    untidy: Counter[str] = Counter()
+    images, annotation_ids = [], {}
+    for image_id, record in coco.imgs.items():
+        annotations = coco.imgToAnns[image_id]
+        with blame(f"{path}, image {image_id}"):
+            images.append(_image(record, annotations, names, untidy))
+            annotation_ids[image_id] = [str(annotation.get("id")) for annotation in annotations]
+    return Corpus(images, +untidy), annotation_ids
+
+
+def _with_text_ids(dataset: Any) -> Any:
+    """Real files mix 42 and "42"."""
+    for record in (*dataset["images"], *dataset.setdefault("categories", [])):
+        record["id"] = str(record["id"])
+    for annotation in dataset["annotations"]:
+        annotation["image_id"] = str(annotation["image_id"])
+        annotation["category_id"] = str(annotation.get("category_id"))
+    return dataset
+
+
+def _check_ids(path: Path, coco: Any) -> None:
+    if not coco.imgs:
+        raise UserError(f"{path} lists no images.")
+    for kind in ("images", "categories"):
+        for record in coco.dataset[kind]:
+            if record != (coco.imgs if kind == "images" else coco.cats)[record["id"]]:
+                raise UserError(f"{path} has two different {kind} with the id {record['id']}. Give each its own.")
+    if strays := sorted(coco.imgToAnns.keys() - coco.imgs.keys()):
+        raise UserError(f"{path} has annotations of images that it does not list: {listing(strays)}.")
+
+
+def _image(record: Any, annotations: list[Any], category_names: dict[Any, str], untidy: Counter[str]) -> Image:
+    width, height = float(record["width"]), float(record["height"])
+    if not (0 < width < np.inf and 0 < height < np.inf):
+        raise ValueError(f"its size is {width:g} x {height:g}")
+    if len(annotations) > MAX_BOXES_PER_IMAGE:
+        raise ValueError(f"it has {len(annotations):,} boxes, and the limit is {MAX_BOXES_PER_IMAGE:,}")
+
+    corners = boxes.from_xywh(np.array([_bbox(annotation) for annotation in annotations]).reshape(-1, 4))
+    clipped = boxes.clip(corners, width, height)
+    names = [category_names.get(annotation["category_id"], UNNAMED) for annotation in annotations]
+    # x + w is rounded in the file, so a box that ends on the border can pass it by a hair.
+    untidy["boxes clipped to their picture"] += int((abs(clipped - corners) > 0.011).any(axis=1).sum())
+    untidy["boxes under one pixel, kept"] += int((clipped[:, 2:] - clipped[:, :2] < 1).any(axis=1).sum())
+    untidy["boxes with no category name"] += names.count(UNNAMED)
+    return Image(record["id"], str(record["file_name"]), width, height, clipped.astype(np.float32), names)
+
+
+def _bbox(annotation: Any) -> tuple[float, float, float, float]:
+    try:
+        x, y, width, height = map(float, annotation["bbox"])
+        if abs(x + y) < np.inf and 0 <= width < np.inf and 0 <= height < np.inf:
+            return x, y, width, height
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise ValueError(
+        f"annotation {annotation.get('id')} has the bbox {annotation.get('bbox')}, "
+        "where x, y and a width and height of 0 or more are needed"
+    )

@@ -1,0 +1,162 @@
+"""Named arrays in and out of HDF5 files, Zarr folders and Zarr in an object store."""
+
+import os
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .errors import UserError, blame
+from .files import atomically, fingerprint, remove
+from .tables import Arrays
+
+DEFAULT_STORE = "hdf5"
+
+
+class Store(ABC):
+    """Where the shards of one set live. It holds no open handle, so it can cross a fork or a network."""
+
+    @abstractmethod
+    def locate(self, shard: str) -> str: ...
+
+    @abstractmethod
+    def write(self, shard: str, arrays: Arrays) -> None: ...
+
+    @abstractmethod
+    def read(self, shard: str, names: Iterable[str]) -> Arrays: ...
+
+    @abstractmethod
+    def stamps(self, shards: list[str]) -> list[str | None]:
+        """For each shard, a digest of its files' sizes and times; None where it is missing."""
+
+    @abstractmethod
+    def delete(self, shard: str) -> None: ...
+
+
+def open_store(kind: str, workdir: Path, folder: str) -> Store:
+    """`kind` is "hdf5", "zarr" or a URL. `folder` is the set's place under the workspace, or under that URL."""
+    if kind == "hdf5":
+        return Hdf5Store(workdir / folder)
+    if kind == "zarr":
+        return ZarrStore(workdir / folder)
+    if "://" in kind:
+        return ObjectStore(f"{kind.rstrip('/')}/{folder}")
+    raise UserError(f"Unknown store {kind!r}. Give hdf5, zarr, or a URL such as s3://bucket/prefix.")
+
+
+@dataclass(frozen=True)
+class _LocalStore(Store):
+    folder: Path
+
+    def stamps(self, shards: list[str]) -> list[str | None]:
+        listings = (sorted(_sizes_and_times(self.locate(shard))) for shard in shards)
+        return [fingerprint(files) if files else None for files in listings]
+
+    def delete(self, shard: str) -> None:
+        remove(Path(self.locate(shard)))
+
+
+def _sizes_and_times(path: str) -> list[tuple[int, int]]:
+    try:
+        with os.scandir(path) as entries:
+            return [file for entry in entries for file in _sizes_and_times(entry.path)]
+    except NotADirectoryError:
+        status = Path(path).stat()
+        return [(status.st_size, status.st_mtime_ns)]
+    except FileNotFoundError:
+        return []
+
+
+class Hdf5Store(_LocalStore):
+    def locate(self, shard: str) -> str:
+        return str(self.folder / f"{shard}.h5")
+
+    def write(self, shard: str, arrays: Arrays) -> None:
+        import h5py
+
+        # HDF5's own locks fail on some network file systems, and a shard is never changed in place.
+        with atomically(Path(self.locate(shard))) as partial, h5py.File(partial, "w", locking=False) as file:
+            for name, array in arrays.items():
+                file.create_dataset(name, data=array)
+
+    def read(self, shard: str, names: Iterable[str]) -> Arrays:
+        import h5py
+
+        with h5py.File(self.locate(shard), "r", locking=False) as file:
+            return {name: np.asarray(file[name]) for name in names}
+
+
+class ZarrStore(_LocalStore):
+    def locate(self, shard: str) -> str:
+        return str(self.folder / f"{shard}.zarr")
+
+    def write(self, shard: str, arrays: Arrays) -> None:
+        with atomically(Path(self.locate(shard))) as partial:
+            _write_zarr(partial, arrays)
+
+    def read(self, shard: str, names: Iterable[str]) -> Arrays:
+        return _read_zarr(Path(self.locate(shard)), names)
+
+
+@dataclass(frozen=True)
+class ObjectStore(Store):
+    """Zarr through fsspec. There is no rename here: a shard counts as written once its receipt is recorded."""
+
+    url: str
+
+    def locate(self, shard: str) -> str:
+        return f"{self.url}/{shard}.zarr"
+
+    def write(self, shard: str, arrays: Arrays) -> None:
+        with self._reaching():
+            _write_zarr(self.locate(shard), arrays)
+
+    def read(self, shard: str, names: Iterable[str]) -> Arrays:
+        return _read_zarr(self.locate(shard), names)
+
+    def stamps(self, shards: list[str]) -> list[str | None]:
+        with self._reaching():
+            filesystem, root = self._filesystem()
+            # One listing for them all: the longest prefix that they share.
+            prefix = os.path.commonprefix([f"{root}/{shard}.zarr/" for shard in shards]).rpartition("/")[0]
+            found = filesystem.find(prefix, detail=True) if shards else {}
+        files = defaultdict(list)
+        for path, info in found.items():
+            shard, _, inner = path.removeprefix(f"{root}/").partition(".zarr/")
+            files[shard].append((inner, filesystem.ukey(path) if "ETag" not in info else info["ETag"]))
+        return [fingerprint(sorted(files[shard])) if shard in files else None for shard in shards]
+
+    def delete(self, shard: str) -> None:
+        with self._reaching():
+            filesystem, root = self._filesystem()
+            if files := filesystem.find(f"{root}/{shard}.zarr"):
+                filesystem.rm(files)
+
+    def _filesystem(self) -> tuple[Any, str]:
+        import fsspec
+
+        return fsspec.url_to_fs(self.url, use_listings_cache=False)
+
+    def _reaching(self) -> Any:
+        return blame(f"Cannot use the store {self.url}", "Check the URL and the credentials; S3 needs the `s3` extra.")
+
+
+def _write_zarr(location: str | Path, arrays: Arrays) -> None:
+    import zarr
+
+    group = zarr.create_group(location, overwrite=True)
+    for name, array in arrays.items():
+        # An array is always read whole, so it is one chunk. Features hardly compress.
+        chunks = tuple(max(size, 1) for size in array.shape)
+        group.create_array(name, data=array, chunks=chunks, compressors=None)
+
+
+def _read_zarr(location: str | Path, names: Iterable[str]) -> Arrays:
+    import zarr
+
+    group: Any = zarr.open_group(location, mode="r", zarr_format=3, use_consolidated=False)
+    return {name: np.asarray(group[name][...]) for name in names}

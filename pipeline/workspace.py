@@ -1,0 +1,72 @@
+"""A folder that holds one dataset, with any number of region sets, edge sets and runs."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import UserError, listing
+from .files import FileDigests, fingerprint
+from .progress import log
+from .shards import MANIFEST, ShardSet
+
+CORPUS = "corpus"
+
+
+class Workspace:
+    def __init__(self, workdir: str | Path | None = None) -> None:
+        self.root = Path(workdir or os.environ.get("VLG_WORKDIR") or "artifacts").expanduser().resolve()
+
+    def corpus(self) -> ShardSet:
+        corpus = ShardSet.open(self.root, CORPUS)
+        if corpus is None:
+            raise UserError(f"The workspace {self.root} holds no dataset. Run `vlg extract-rois DATA` first.")
+        return corpus
+
+    def sets(self, kind: str) -> list[ShardSet]:
+        """The finished sets of "regions", "vectors" or "edges"."""
+        folders = sorted(manifest.parent.name for manifest in (self.root / kind).glob(f"*/{MANIFEST}"))
+        return [found for folder in folders if (found := ShardSet.open(self.root, f"{kind}/{folder}"))]
+
+    def folder_for(self, kind: str, label: str, settings: dict[str, Any]) -> str:
+        """Where the set with these settings belongs: under `label`, unless a different set already has that name."""
+        folder = kind + "/" + re.sub(r"[^\w.+-]+", "-", label).strip(".-")
+        holder = ShardSet.open(self.root, folder)
+        return folder if holder is None or holder.settings == settings else f"{folder}-{fingerprint(settings)[:6]}"
+
+    @contextmanager
+    def writing(self) -> Iterator[FileDigests]:
+        """Hold the lock that the offline stages share."""
+        with locked(self.root), FileDigests(self.root / "digests.json") as digests:
+            yield digests
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Refuse to go on if another process is writing to `folder`. The lock dies with its process."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise UserError(f"Another vlg command is writing to {folder}. Try again when it has finished.") from None
+    with held:
+        yield
+
+
+def choose(candidates: Sequence[ShardSet], name: str | None, option: str, if_none: str) -> ShardSet:
+    """The set that the user named with `option`, or else the only candidate."""
+    names = [candidate.name for candidate in candidates]
+    if not candidates:
+        raise UserError(if_none)
+    if name is not None:
+        if name not in names:
+            raise UserError(f"{option} {name} is not in the workspace. It offers: {listing(names)}.")
+        return candidates[names.index(name)]
+    if len(candidates) > 1:
+        raise UserError(f"Several sets fit: {listing(names)}. Choose one with {option}.")
+    log.info("Using %s.", candidates[0].folder)
+    return candidates[0]
