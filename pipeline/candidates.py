@@ -42,8 +42,8 @@ def coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Coverage]:
         targets = corpus_shard.read(Targets)
         right = right_candidates(region_shard.read(Boxes), corpus_shard.read(Words), targets)
         shares = np.add.reduceat(right.values, right.offsets[:-1], dtype=np.int64) / right.lengths
-        for number, split in enumerate(corpus_shard.facts["splits"]):
-            own = shares[targets.split_ids == number]
+        for split in corpus_shard.facts["splits"]:
+            own = shares[targets.rows_of(split, corpus_shard.facts["splits"])]
             totals[split] += len(own), np.count_nonzero(own), own.sum()
     splits = {
         split: Coverage(int(count), percent(covered / count), percent(lucky / count))

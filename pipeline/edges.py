@@ -93,6 +93,11 @@ def check_current(edges: ShardSet, corpus: ShardSet, regions: ShardSet) -> None:
         raise UserError(f"{edges.folder} is older than the dataset. Run `{command_for(edges.settings)}`.")
 
 
+def edge_source(edges: ShardSet) -> dict[str, str]:
+    """The set's settings, with what identifies its word model wherever the files are kept."""
+    return {**edges.settings, "model_digest": edges.shards[0].facts["model_digest"]}
+
+
 def command_for(settings: dict[str, str]) -> str:
     return f"vlg build-edges --type {settings['type']} --model {settings['model']}"
 
@@ -110,4 +115,4 @@ def _contents(type: str, vector_shards: tuple[Shard, ...], corpus_shard: Shard, 
     with shared_model(VectorTable, vector_shards) as table:
         pass  # only loading it needs the lock
     edges = connect(type, table, corpus_shard.read(Words), region_shard.read(Names))
-    return [edges], {"width": edges.edges.values.shape[1]}
+    return [edges], {"width": edges.edges.values.shape[1], "model_digest": vector_shards[0].facts["model_digest"]}

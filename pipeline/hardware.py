@@ -19,7 +19,7 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
-        """"auto" means a GPU if there is one, and bfloat16 if the device computes in it natively."""
+        """ "auto" means a GPU if there is one, and bfloat16 if the device computes in it natively."""
         if precision not in ("auto", "fp32", "bf16"):
             raise UserError(f"Unknown precision {precision!r}. Give auto, fp32 or bf16.")
         if device == "auto":

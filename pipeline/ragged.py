@@ -53,6 +53,11 @@ class Ragged:
         return cls(np.full(rows, value), np.arange(rows + 1))
 
     @classmethod
+    def counting(cls, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
+        """Row r counts up from `starts[r]`."""
+        return cls(ranges(starts, lengths), offsets_of(lengths))
+
+    @classmethod
     def side_by_side(cls, parts: Sequence["Ragged"]) -> "Ragged":
         """Row r is row r of every part, in order."""
         offsets = offsets_of(np.sum([part.lengths for part in parts], axis=0))

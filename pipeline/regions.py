@@ -96,7 +96,9 @@ def extract_rois(
         )
         regions, extracted = build(plan, Runner(scheduler))
         resized = sum(shard.facts.get("resized", 0) for shard in regions.shards)
-        untidy = Counter(corpus.settings["untidy"]) + Counter({"pictures not of the annotated size, boxes scaled": resized})
+        untidy = Counter(corpus.settings["untidy"]) + Counter(
+            {"pictures not of the annotated size, boxes scaled": resized}
+        )
         return RegionsResult(
             name=regions.name,
             dataset=corpus.settings["dataset"],
@@ -110,12 +112,9 @@ def extract_rois(
         )
 
 
-def open_regions(workspace: Workspace, corpus: ShardSet, name: str | None, like: Any = None) -> ShardSet:
-    """The named region set, or the only one; among several, the only one with the settings `like`. Never stale."""
-    candidates = workspace.sets("regions")
-    if name is None:
-        candidates = [regions for regions in candidates if regions.settings == like] or candidates
-    regions = choose(candidates, name, "--regions", NO_REGIONS)
+def open_regions(workspace: Workspace, corpus: ShardSet, name: str | None) -> ShardSet:
+    """The named region set, or else the only one. Never stale."""
+    regions = choose(workspace.sets("regions"), name, "--regions", NO_REGIONS)
     if not is_current(regions, corpus):
         raise UserError(f"{regions.folder} is older than the dataset's boxes. Run `vlg extract-rois` for it again.")
     return regions
@@ -123,6 +122,11 @@ def open_regions(workspace: Workspace, corpus: ShardSet, name: str | None, like:
 
 def is_current(regions: ShardSet, corpus: ShardSet) -> bool:
     return regions.inputs == corpus.digest(Boxes, Names)
+
+
+def region_source(regions: ShardSet) -> dict[str, Any]:
+    """The set's settings, with what identifies its backbone wherever the files are kept."""
+    return {**regions.settings, "backbone_digest": regions.shards[0].facts.get("backbone_digest", NO_BACKBONE)}
 
 
 def feature_width(regions: ShardSet) -> int:
@@ -182,14 +186,17 @@ class _Extractor:
         features = np.concatenate(described)
         if not np.isfinite(features).all():
             raise UserError(f"The backbone {self.backbone} gives features beyond float16's range. Choose another.")
-        return features, {"precision": backbone.hardware.precision, "resized": sum(resized)}
+        precision = backbone.hardware.precision
+        return features, {"backbone_digest": self.backbone_digest, "precision": precision, "resized": sum(resized)}
 
 
 def _contents(corpus_shard: Shard, extractor: _Extractor | None) -> Contents:
     objects, names = corpus_shard.read(Boxes), corpus_shard.read(Names)
     rows = range(len(objects.boxes))
     whole_images = np.concatenate([np.zeros_like(objects.image_sizes), objects.image_sizes], axis=1)
-    boxes = Boxes(objects.image_sizes, Ragged.from_arrays([np.vstack([whole_images[i], objects.boxes[i]]) for i in rows]))
+    boxes = Boxes(
+        objects.image_sizes, Ragged.from_arrays([np.vstack([whole_images[i], objects.boxes[i]]) for i in rows])
+    )
     region_names = Names(*number_strings([UNNAMED, *(names.names[n] for n in names.name_ids[i])] for i in rows))
     count = len(boxes.boxes.values)
     features, facts = np.zeros((count, 0), np.float16), {}

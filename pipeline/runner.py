@@ -55,7 +55,9 @@ def _run_on_cluster(address: str, tasks: Sequence[Callable[[], Any]], on_result:
             try:
                 on_result(finished.result())
             except KilledWorker as error:
-                raise UserError("Several Dask workers died on one shard. See their logs; memory is the usual cause.") from error
+                raise UserError(
+                    "Several Dask workers died on one shard. See their logs; memory is the usual cause."
+                ) from error
             finished.release()  # else the loss of its worker would have it computed again
 
 

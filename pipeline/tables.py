@@ -86,6 +86,9 @@ class Targets(Table):
     target_boxes: np.ndarray
     """[E, 4]."""
 
+    def rows_of(self, split: str, splits: Iterable[str]) -> np.ndarray:
+        return np.flatnonzero(self.split_ids == list(splits).index(split))
+
 
 @dataclass(frozen=True)
 class Sentences(Table):

@@ -147,4 +147,5 @@ class VectorTable:
 def _contents(type: str, model: WordModel, strings: list[str]) -> Contents:
     vectors = edge_type(type).embed(model, strings)
     unknown = [strings[row] for row in np.flatnonzero(~vectors.any(axis=1))]
-    return [Vectors(vectors)], {"strings": strings, "unknown": unknown, "width": vectors.shape[1]}
+    facts = {"strings": strings, "unknown": unknown, "width": vectors.shape[1], "model_digest": model.digest}
+    return [Vectors(vectors)], facts

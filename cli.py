@@ -1,0 +1,206 @@
+"""The `vlg` command. Each command parses its options, calls one function and prints the result."""
+
+import functools
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="vlg")
+def main() -> None:
+    """Teach a model to point at the object that a phrase describes.
+
+    \b
+    The steps, in order:
+      vlg extract-rois DATA
+      vlg build-edges --type clip
+      vlg train
+      vlg eval
+    """
+
+
+def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[[Callable[..., Any]], click.Command]:
+    """Add the options that every command has, and print the function's result or the user's mistake."""
+
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        @functools.wraps(function)
+        def run(as_json: bool, **options: Any) -> None:
+            import dataclasses
+            import json
+
+            from .model.ranks import Ranks
+            from .pipeline import UserError
+            from .report import describe
+
+            leads = Ranks.from_environment().leads
+            log = logging.getLogger("vlg")
+            log.handlers, log.propagate = [_Stderr()], False
+            log.setLevel(logging.INFO if leads else logging.WARNING)
+            os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+            try:
+                # An option that was not given leaves the function's own default in force.
+                result = function(**{key: value for key, value in options.items() if value not in (None, ())})
+            except (UserError, OSError) as error:
+                raise click.ClickException(str(error)) from None
+            if leads:
+                click.echo(json.dumps(dataclasses.asdict(result)) if as_json else describe(result))
+
+        made = main.command(name)(run)
+        made.params += [
+            click.Option(["--workdir"], metavar="DIR", help=f"The workspace.  [default: {workdir}]"),
+            click.Option(["--json", "as_json"], is_flag=True, help="Print the result as one JSON object."),
+        ]
+        return made
+
+    return decorate
+
+
+device = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")
+precision = click.option(
+    "--precision", type=click.Choice(["auto", "fp32", "bf16"]), help="[default: auto, which is bf16 where it is native]"
+)
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run the shards on this Dask scheduler's workers.")
+regions = click.option("--regions", metavar="NAME", help="The region set, if the workspace has several.")
+workers = click.option(
+    "--workers", type=click.IntRange(min=0), metavar="N", help="Loader processes.  [default: 0 on a CPU, 4 on a GPU]"
+)
+edge_type = click.option(
+    "--type", type=click.Choice(["clip", "glove"]), required=True, help="CLIP cosines, or GloVe differences."
+)
+word_model = click.option(
+    "--model",
+    metavar="NAME|PATH",
+    help="A sentence-transformers model, or a file of GloVe vectors.  [default: CLIP ViT-B/32, or GloVe 6B 50-d]",
+)
+word_precision = click.option(
+    "--precision",
+    type=click.Choice(["auto", "fp32", "bf16"]),
+    expose_value=False,
+    help="Has no effect here: words are always embedded in fp32.",
+)
+
+
+@command("extract-rois")
+@click.argument("data")
+@click.option("--images", metavar="DIR", help="The pictures' folder, if it is not in a usual place near DATA.")
+@click.option("--backbone", metavar="NAME|none", help="A timm or transformers model.  [default: timm/resnet50.a1_in1k]")
+@click.option("--image-size", type=int, metavar="PX", help="Scale each picture's short side to this.  [default: 600]")
+@click.option("--boxes", type=click.Choice(["annotated"]), expose_value=False, help="Where candidates come from.")
+@click.option("--split-by", metavar="unc|umd|...", help="REFER's split scheme, if DATA has several.")
+@click.option("--store", metavar="hdf5|zarr|URL", help="A URL such as s3://bucket/prefix means Zarr.  [default: hdf5]")
+@click.option("--shard-size", type=click.IntRange(min=1), metavar="N", help="Images per new shard.  [default: 256]")
+@device
+@precision
+@scheduler
+def extract_rois(**options: Any) -> object:
+    """Read a dataset, and cache features for its boxes.
+
+    DATA is a REFER folder (RefCOCO, RefCOCO+, RefCOCOg) or a COCO instances file.
+    """
+    from .pipeline import extract_rois
+
+    return extract_rois(**options)
+
+
+@command("embed")
+@edge_type
+@word_model
+@device
+@word_precision
+@scheduler
+def embed(**options: Any) -> object:
+    """Cache a vector for each word and category name.
+
+    build-edges does this itself when it must.
+    """
+    from .pipeline import embed
+
+    return embed(**options)
+
+
+@command("build-edges")
+@edge_type
+@word_model
+@device
+@word_precision
+@scheduler
+def build_edges(**options: Any) -> object:
+    """Cache the edges between words and regions."""
+    from .pipeline import build_edges
+
+    return build_edges(**options)
+
+
+def _key_values(_context: click.Context, _option: click.Parameter, settings: tuple[str, ...]) -> dict[str, str]:
+    for setting in settings:
+        if "=" not in setting:
+            raise click.BadParameter(f"{setting!r} is not KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (setting.partition("=") for setting in settings)}
+
+
+@command("train")
+@click.option("--recipe", metavar="NAME|FILE", help="default, baseline, clip-output-mask, ..., or a YAML file.")
+@click.option(
+    "--set", "settings", metavar="KEY=VALUE", multiple=True, callback=_key_values, help="Change a recipe key."
+)
+@click.option("--run", metavar="NAME", help="[default: a name that follows from the recipe and the data]")
+@regions
+@click.option("--edges", metavar="NAME", multiple=True, help="The edge set, if several fit. Repeat it to combine sets.")
+@device
+@precision
+@workers
+@click.option("--checkpoint-every", type=click.FloatRange(min=0), metavar="SECONDS", help="[default: 300]")
+def train(**options: Any) -> object:
+    """Train a model, or carry on training it."""
+    from .model import train
+
+    return train(**options)
+
+
+@command("eval")
+@click.option("--run", metavar="NAME|PATH", help="[default: the run last trained]")
+@click.option("--split", "splits", metavar="NAME", multiple=True, help="Repeat it for several.  [default: val]")
+@regions
+@device
+@precision
+@workers
+def evaluate(**options: Any) -> object:
+    """Score a run, and save its predictions."""
+    from .model import evaluate
+
+    return evaluate(**options)
+
+
+@command("import-checkpoint")
+@click.argument("checkpoint")
+@click.option("--config", metavar="FILE", help="The YAML it was trained with.  [default: the one beside it]")
+@click.option("--tokenizer", metavar="NAME|DIR", help="[default: the vocab.txt beside it, else bert-base-uncased]")
+@click.option("--run", metavar="NAME", help="[default: the file's name]")
+def import_checkpoint(**options: Any) -> object:
+    """Import a VL-BERT or VL-BERT-Graph .model file as a run."""
+    from .model import import_checkpoint
+
+    return import_checkpoint(**options)
+
+
+@command("demo", workdir="vlg-demo")
+@device
+@precision
+def demo(**options: Any) -> object:
+    """Draw a small dataset, then train and score on it."""
+    from .workflows import demo
+
+    return demo(**options)
+
+
+if __name__ == "__main__":  # for `torchrun -m vlg.cli`
+    main()

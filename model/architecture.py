@@ -1,0 +1,61 @@
+"""The sizes and wiring of a model: all that is needed to rebuild it around its weights."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .recipes import Recipe
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderShape:
+    vocabulary: int
+    positions: int
+    width: int
+    layers: int
+    heads: int
+    feed_forward_width: int
+    norm_epsilon: float = 1e-12
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphShape:
+    joins: Literal["input", "output"]
+    mask_layers: tuple[int, ...]
+    layers: int
+    edge_channels: int
+    """The width of the stored edges: 1 for a cosine, 50 for a GloVe difference."""
+    edge_width: int
+    hidden_width: int
+    message_width: int
+    shrunken_width: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    encoder: EncoderShape
+    graph: GraphShape | None
+    feature_width: int
+    """0 with no backbone."""
+    tags: bool
+    dropout: float
+
+    @classmethod
+    def of(cls, recipe: Recipe, encoder: EncoderShape, feature_width: int, edge_channels: int) -> "Architecture":
+        graph = None
+        if recipe.graph != "none":
+            graph = GraphShape(
+                joins=recipe.graph,
+                mask_layers=tuple(layer for layer in recipe.mask_layers if layer < encoder.layers),
+                layers=recipe.graph_layers,
+                edge_channels=edge_channels,
+                edge_width=recipe.edge_width,
+                hidden_width=recipe.graph_width,
+                message_width=recipe.graph_width,
+                shrunken_width=recipe.graph_width,
+            )
+        return cls(encoder=encoder, graph=graph, feature_width=feature_width, tags=recipe.tags, dropout=recipe.dropout)
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Architecture":
+        graph = saved["graph"] and GraphShape(**{**saved["graph"], "mask_layers": tuple(saved["graph"]["mask_layers"])})
+        return cls(**{**saved, "encoder": EncoderShape(**saved["encoder"]), "graph": graph})

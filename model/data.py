@@ -1,0 +1,88 @@
+"""The cached artifacts that a run streams, checked to belong together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..pipeline.edges import check_current, command_for, edge_source, open_edges
+from ..pipeline.errors import UserError, listing
+from ..pipeline.files import fingerprint
+from ..pipeline.ingest import split_sizes
+from ..pipeline.regions import open_regions, region_source
+from ..pipeline.shards import ShardSet
+from ..pipeline.tables import Targets, Words
+from ..pipeline.workspace import Workspace
+from .recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Data:
+    """Shard k of the corpus, of the regions and of each edge set describe the same images."""
+
+    corpus: ShardSet
+    regions: ShardSet
+    edge_sets: tuple[ShardSet, ...]
+
+    @classmethod
+    def for_recipe(cls, workspace: Workspace, recipe: Recipe, regions: str | None, edges: Sequence[str]) -> "Data":
+        corpus = workspace.corpus()
+        region_set = open_regions(workspace, corpus, regions)
+        if recipe.graph == "none":
+            if edges:
+                raise UserError("The recipe has no graph, so it cannot use edges. Leave out --edges.")
+            return cls(corpus, region_set, ())
+        names = edges or [None]
+        edge_sets = tuple(open_edges(workspace, corpus, region_set, name, recipe.edge_type) for name in names)
+        return cls(corpus, region_set, edge_sets)
+
+    @classmethod
+    def like(cls, workspace: Workspace, trained_on: dict[str, Any], regions: str | None) -> "Data":
+        """This workspace's data from the backbone and edge models of `trained_on`. Any others are refused."""
+        wanted = trained_on["regions"]
+
+        def fits(candidate: ShardSet) -> bool:
+            return all(region_source(candidate)[key] == wanted[key] for key in ("backbone_digest", "image_size"))
+
+        corpus = workspace.corpus()
+        fitting = [candidate.name for candidate in workspace.sets("regions") if fits(candidate)]
+        if not fitting or (regions and regions not in fitting):
+            size = f" --image-size {wanted['image_size']}" if wanted["image_size"] else ""
+            others = regions or listing([candidate.name for candidate in workspace.sets("regions")])
+            raise UserError(
+                f"The run was trained on regions from `--backbone {wanted['backbone']}{size}`, and cannot use "
+                f"{others or 'this workspace'}. Use regions that `vlg extract-rois` made with those options."
+            )
+        region_set = open_regions(workspace, corpus, regions or fitting[0])
+        edge_sets = tuple(_edges_like(workspace, source) for source in trained_on["edges"])
+        for edges in edge_sets:
+            check_current(edges, corpus, region_set)
+        return cls(corpus, region_set, edge_sets)
+
+    def sources(self) -> dict[str, Any]:
+        """Where it all came from, as a run or a score records it."""
+        return {
+            "dataset": self.corpus.settings["dataset"],
+            "regions": region_source(self.regions),
+            "edges": [edge_source(edges) for edges in self.edge_sets],
+        }
+
+    def digest(self) -> str:
+        """A fingerprint of all that a model is fed."""
+        others = [shards.digest() for shards in (self.regions, *self.edge_sets)]
+        return fingerprint(self.corpus.digest(Words, Targets), [s.facts["splits"] for s in self.corpus.shards], others)
+
+    def counts(self, split: str) -> list[int]:
+        """The split's examples in each shard."""
+        return [shard.facts["splits"].get(split, 0) for shard in self.corpus.shards]
+
+    def require(self, split: str) -> None:
+        if split not in (sizes := split_sizes(self.corpus)):
+            offer = f"Its splits are: {listing([*sizes])}." if sizes else "It has only pictures and boxes."
+            raise UserError(f"{self.corpus.settings['dataset']} has no examples in a split called {split}. {offer}")
+
+
+def _edges_like(workspace: Workspace, wanted: dict[str, str]) -> ShardSet:
+    for edges in workspace.sets("edges"):
+        if all(edge_source(edges)[key] == wanted[key] for key in ("type", "model_digest")):
+            return edges
+    raise UserError(f"The run was trained on edges that the workspace lacks. Run `{command_for(wanted)}`.")

@@ -1,0 +1,83 @@
+"""VL-BERT's input: words and regions as one sequence (Su et al., 2020)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .architecture import Architecture
+from .batch import Batch
+from .dropout import Dropout
+
+GEOMETRY_FREQUENCIES = 256
+GEOMETRY_WIDTH = 4 * 2 * GEOMETRY_FREQUENCIES
+SEGMENTS = 3  # BERT's two, and one for regions
+
+
+def encode_geometry(boxes: Tensor) -> Tensor:
+    """[R, 4] boxes as fractions -> [R, 2048]: sines, then cosines, of centre x, centre y, width and height."""
+    low, high = boxes[:, :2], boxes[:, 2:]
+    percentages = 100 * torch.cat([(low + high) / 2, high - low], dim=1)
+    wavelengths = 1000 ** (torch.arange(GEOMETRY_FREQUENCIES, device=boxes.device) / GEOMETRY_FREQUENCIES)
+    angles = percentages[:, :, None] / wavelengths
+    return torch.cat([angles.sin(), angles.cos()], dim=2).flatten(1)
+
+
+class Embeddings(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        shape = architecture.encoder
+        self.tags = architecture.tags
+        self.words: nn.Module = nn.Embedding(shape.vocabulary, shape.width)
+        self.positions = nn.Embedding(shape.positions, shape.width)
+        self.segments = nn.Embedding(SEGMENTS, shape.width)
+        self.region_word = nn.Embedding(1, shape.width)  # stands where a region's word would
+        self.end_word = nn.Embedding(1, shape.width)
+        self.geometry = nn.Linear(GEOMETRY_WIDTH, shape.width)
+        self.appearance = None
+        if architecture.feature_width:
+            self.appearance = nn.Linear(architecture.feature_width, shape.width, bias=False)
+        self.text_visual_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
+        self.region_visual_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
+        self.norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
+        self.dropout = Dropout(architecture.dropout)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """-> [nodes, width]."""
+        visual = self.geometry(self.dropout(encode_geometry(batch.boxes)))
+        if self.appearance is not None:
+            visual = visual + self.appearance(self.dropout(batch.features.to(visual.dtype)))
+        visual = visual.relu().float()
+
+        words, tag_pieces = self.words(torch.cat([batch.token_ids, batch.tag_ids])).tensor_split([len(batch.token_ids)])
+        whole_images = self.text_visual_norm(visual.index_select(0, batch.whole_images))
+        tokens = words + whole_images.index_select(0, batch.token_images)
+        regions = self.region_visual_norm(visual) + self.region_word.weight
+        if self.tags:
+            regions = regions.index_add(0, batch.tag_regions, tag_pieces * batch.tag_shares)
+
+        nodes = torch.cat([tokens, regions, self.end_word.weight]).index_select(0, batch.node_sources)
+        return self.dropout(self.norm(nodes + self.positions(batch.positions) + self.segments(batch.segments)))
+
+    def train_only(self, token_ids: Tensor) -> None:
+        """Promise that no other tokens will be seen. Their rows would get no gradient, yet cost most of an update."""
+        assert isinstance(self.words, nn.Embedding)
+        self.words = _UsedRows(self.words.weight.detach(), token_ids)
+
+
+class _UsedRows(nn.Module):
+    """An embedding table with only some rows as parameters. It is saved as the whole table."""
+
+    places: Tensor
+
+    def __init__(self, table: Tensor, used: Tensor) -> None:
+        super().__init__()
+        self.table, self.used = table, used  # plain attributes, so they stay on the CPU
+        self.rows = nn.Parameter(table[used])
+        places = torch.full((len(table),), -1).index_copy_(0, used, torch.arange(len(used)))
+        self.register_buffer("places", places, persistent=False)
+
+    def forward(self, token_ids: Tensor) -> Tensor:
+        return functional.embedding(self.places[token_ids], self.rows)
+
+    def _save_to_state_dict(self, destination: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
+        destination[f"{prefix}weight"] = self.table.index_copy(0, self.used, self.rows.detach().cpu())

@@ -1,0 +1,78 @@
+"""BERT's encoder on packed nodes, with the paper's edge mask (equation 5)."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .architecture import EncoderShape
+from .dropout import Dropout
+from .packing import Rectangles
+
+
+class Encoder(nn.Module):
+    def __init__(self, shape: EncoderShape, dropout: float, mask_layers: Collection[int] = ()) -> None:
+        super().__init__()
+        self.mask_layers = mask_layers
+        self.layers = nn.ModuleList(Layer(shape, dropout) for _ in range(shape.layers))
+
+    def forward(self, nodes: Tensor, rectangles: Rectangles, wanted: Tensor, edge_mask: Tensor | None = None) -> Tensor:
+        """[nodes, width] -> the final states of the `wanted` nodes. `edge_mask` is [pairs, heads]."""
+        padding = _padding_biases(rectangles)
+        masked = padding if edge_mask is None else _edge_biases(edge_mask, rectangles, padding)
+        for number, layer in enumerate(self.layers):
+            is_last = number == len(self.layers) - 1
+            biases = masked if number in self.mask_layers else padding
+            nodes = layer(nodes, rectangles, biases, wanted if is_last else None)
+        return nodes
+
+
+class Layer(nn.Module):
+    def __init__(self, shape: EncoderShape, dropout: float) -> None:
+        super().__init__()
+        self.heads = shape.heads
+        self.query_key_value = nn.Linear(shape.width, 3 * shape.width)
+        self.attention_output = nn.Linear(shape.width, shape.width)
+        self.attention_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
+        self.expand = nn.Linear(shape.width, shape.feed_forward_width)
+        self.contract = nn.Linear(shape.feed_forward_width, shape.width)
+        self.output_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, nodes: Tensor, rectangles: Rectangles, biases: list[Tensor], wanted: Tensor | None) -> Tensor:
+        attended = self._attend(nodes, rectangles, biases)
+        slots = rectangles.node_slots
+        if wanted is not None:  # from here on nodes no longer interact
+            nodes, slots = nodes.index_select(0, wanted), slots.index_select(0, wanted)
+        nodes = self.attention_norm(nodes + self.dropout(self.attention_output(attended.index_select(0, slots))))
+        return self.output_norm(nodes + self.dropout(self.contract(functional.gelu(self.expand(nodes)))))
+
+    def _attend(self, nodes: Tensor, rectangles: Rectangles, biases: list[Tensor]) -> Tensor:
+        """-> [slots, width]."""
+        slots = self.query_key_value(nodes).index_select(0, rectangles.slot_nodes)
+        blocks = slots.split([examples * length for examples, length in rectangles.shapes])
+        outputs = []
+        for block, shape, bias in zip(blocks, rectangles.shapes, biases, strict=True):
+            query, key, value = (part.transpose(1, 2) for part in block.view(*shape, 3, self.heads, -1).unbind(2))
+            dropout = self.dropout.p if self.training else 0.0
+            output = functional.scaled_dot_product_attention(query, key, value, bias, dropout)
+            outputs.append(output.transpose(1, 2).reshape(len(block), -1))
+        return torch.cat(outputs)
+
+
+def _padding_biases(rectangles: Rectangles) -> list[Tensor]:
+    """Per rectangle, [examples, 1, 1, length]."""
+    blocks = rectangles.padding_bias.split([examples * length for examples, length in rectangles.shapes])
+    return [block.view(examples, 1, 1, -1) for block, (examples, _) in zip(blocks, rectangles.shapes, strict=True)]
+
+
+def _edge_biases(edge_mask: Tensor, rectangles: Rectangles, padding: list[Tensor]) -> list[Tensor]:
+    """Per rectangle, [examples, heads, length, length]."""
+    assert rectangles.slot_pairs is not None
+    cells = edge_mask.index_select(0, rectangles.slot_pairs)
+    blocks = cells.split([examples * length**2 for examples, length in rectangles.shapes])
+    return [
+        block.view(examples, length, length, -1).permute(0, 3, 1, 2).contiguous() + bias
+        for block, (examples, length), bias in zip(blocks, rectangles.shapes, padding, strict=True)
+    ]

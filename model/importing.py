@@ -1,0 +1,64 @@
+"""`import-checkpoint`: turn another project's checkpoint into a run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..pipeline.errors import UserError, listing
+from ..pipeline.hub import model_name
+from ..pipeline.workspace import Workspace, locked
+from .runs import Run
+
+AUTHORS_TOKENIZER = "google-bert/bert-base-uncased"
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    run: str
+    folder: str
+    parameters: int
+    dropped: list[str]
+    """The file's keys that are known and not needed: the CNN and the pre-training heads."""
+    untrained: list[str]
+    """The weights that the file has no values for: the last layer, after pre-training alone."""
+
+
+def import_checkpoint(
+    checkpoint: str | Path,
+    *,
+    config: str | Path | None = None,
+    tokenizer: str | Path | None = None,
+    run: str | None = None,
+    workdir: str | Path | None = None,
+) -> ImportResult:
+    """Import a `.model` file of VL-BERT or VL-BERT-Graph. Its config and vocab.txt are looked for beside it."""
+    path = Path(checkpoint)
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Give a checkpoint of the authors', which ends in .model.")
+    config_path = Path(config) if config else _config_beside(path)
+    if tokenizer is None:
+        tokenizer = path.parent if (path.parent / "vocab.txt").exists() else AUTHORS_TOKENIZER
+    target = Run.named(Workspace(workdir), run or path.stem)
+
+    from .pretrained import load_tokenizer
+    from .vl_bert_checkpoint import read_checkpoint
+    from .weights import save_tensors
+
+    model, dropped, untrained = read_checkpoint(path, config_path)
+    tokenizer_json = load_tokenizer(model_name(tokenizer), model.architecture.encoder)
+    with locked(target.folder):
+        if target.exists():
+            raise UserError(f"The run {target.name} exists. Give another name with --run.")
+        save_tensors(target.best, model.state_dict(), {})
+        target.create(model.architecture, tokenizer_json, {"imported_from": path.name})
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return ImportResult(target.name, str(target.folder), parameters, dropped, untrained)
+
+
+def _config_beside(checkpoint: Path) -> Path:
+    found = sorted([*checkpoint.parent.glob("config.json"), *checkpoint.parent.glob("*.yaml")])
+    if len(found) != 1:
+        seen = f"several: {listing([file.name for file in found])}" if found else "none"
+        raise UserError(
+            f"Give the YAML file that {checkpoint.name} was trained with as --config. Beside it there are {seen}."
+        )
+    return found[0]

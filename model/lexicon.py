@@ -1,0 +1,40 @@
+"""Word pieces for every distinct word and name, so that no sentence is ever tokenised."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from ..pipeline.ragged import Ragged
+from ..pipeline.words import split_words
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    pieces: dict[str, list[int]]
+    start: int
+    """The id of [CLS]."""
+    separator: int
+    """The id of [SEP]."""
+    max_pieces: int
+    """The longest sentence that the model has positions for."""
+
+    @classmethod
+    def build(cls, tokenizer_json: str, strings: Iterable[str], max_pieces: int) -> "Lexicon":
+        tokenizer = Tokenizer.from_str(tokenizer_json)
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        start, separator = tokenizer.encode("").ids
+        # Split first, so that a name such as "[SEP]" stays text.
+        pieces = {
+            text: tokenizer.encode(split_words(text), is_pretokenized=True, add_special_tokens=False).ids
+            for text in strings
+        }
+        return cls(pieces, start, separator, max_pieces)
+
+    def look_up(self, strings: Sequence[str]) -> Ragged:
+        return Ragged.from_lists([self.pieces[text] for text in strings])
+
+    def used_ids(self) -> np.ndarray:
+        return np.unique([self.start, self.separator, *(piece for row in self.pieces.values() for piece in row)])

@@ -1,0 +1,201 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..pipeline.errors import UserError
+from ..pipeline.hardware import Hardware
+from ..pipeline.progress import log, progress
+from .batch import Batch
+from .ranks import Ranks
+from .recipes import Recipe
+from .runs import Run
+from .stream import Stream
+from .weights import Weights, save_tensors
+
+ADAM_EPSILON = 1e-6
+MAX_GRADIENT_NORM = 1.0
+STEPS_PER_RECORD = 10  # reading the loss makes a GPU wait, so it is done only this often
+OPTIMIZER_PREFIX = "optimizer/"
+
+
+@dataclass
+class Standing:
+    """How far a run has come. It is saved with the last checkpoint."""
+
+    step: int = 0
+    best_step: int = 0
+    best_accuracy: float | None = None
+    seconds: float = 0.0
+
+
+class Learner:
+    """A model with its loss and optimiser."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Callable[[Tensor, Batch], Tensor],
+        recipe: Recipe,
+        hardware: Hardware,
+        ranks: Ranks,
+    ) -> None:
+        self.model, self.loss, self.hardware = model.to(hardware.device), loss, hardware
+        self.seed, self.ranks = recipe.seed, ranks
+        self.parameters = dict(model.named_parameters())
+        self.network = model
+        if ranks.count > 1:
+            self.network = DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
+        self.optimizer = torch.optim.AdamW(
+            self.parameters.values(), eps=ADAM_EPSILON, weight_decay=recipe.weight_decay, fused=True
+        )
+
+    def learn(self, batch: Batch, step: int, rate: float) -> Tensor:
+        """One update. Returns the loss and the gradient's norm, still on the device."""
+        # Dropout depends on the step alone, so that a resumed run repeats an unbroken one.
+        _seed(self.hardware.device, np.random.SeedSequence([self.seed, step, self.ranks.rank]))
+        self.optimizer.param_groups[0]["lr"] = rate
+        with self.hardware.autocast():
+            logits = self.network(batch)
+        loss = self.loss(logits, batch)
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM, foreach=True)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return torch.stack([loss.detach(), norm])
+
+    def optimizer_state(self) -> Weights:
+        return {
+            f"{OPTIMIZER_PREFIX}{name}/{key}": value
+            for name, parameter in self.parameters.items()
+            for key, value in self.optimizer.state[parameter].items()
+        }
+
+    def load_optimizer_state(self, tensors: Weights) -> None:
+        for saved_name, value in tensors.items():
+            name, key = saved_name.removeprefix(OPTIMIZER_PREFIX).split("/")
+            self.optimizer.state[self.parameters[name]][key] = value.to(self.hardware.device)
+
+
+def total_steps(recipe: Recipe, stream: Stream) -> int:
+    return recipe.steps or recipe.epochs * stream.steps_per_epoch
+
+
+def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
+    """A linear rise, then a linear fall. No step has a rate of zero."""
+    rising = math.ceil(recipe.warmup * steps)
+    return recipe.learning_rate * ((step + 1) / rising if step < rising else (steps - step) / (steps - rising))
+
+
+@dataclass
+class Loop:
+    learner: Learner
+    recipe: Recipe
+    stream: Stream
+    validate: Callable[[], float] | None
+    """Returns an accuracy in percent."""
+    run: Run
+    standing: Standing
+    workers: int
+    seconds_per_checkpoint: float
+
+    def __post_init__(self) -> None:
+        self.ranks = self.learner.ranks
+        self.steps = total_steps(self.recipe, self.stream)
+        self.epochs = math.ceil(self.steps / self.stream.steps_per_epoch)
+        self._started = time.monotonic() - self.standing.seconds
+        self._saved = time.monotonic()
+
+    def train(self) -> None:
+        """Carry on from `standing` to the end."""
+        if self.ranks.leads:
+            self.run.forget_metrics_after(self.standing.step)
+        steps = range(self.standing.step, self.steps)
+        batches = self.stream.batches(steps, self.workers)
+        sizes = [self.stream.size_of(step) for step in range(self.steps)]
+        interval, note = _Interval(), ""
+        self.learner.model.train()
+        with progress("training", sum(sizes), "sentences", done=sum(sizes[: steps.start])) as advance:
+            for step in steps:
+                asked = time.monotonic()
+                batch = next(batches)
+                interval.waited += time.monotonic() - asked
+                rate = learning_rate(self.recipe, step, self.steps)
+                interval.figures.append(self.learner.learn(batch, step, rate))
+                interval.examples += sizes[step]
+                self.standing.step = step + 1
+
+                ends_epoch = self.standing.step % self.stream.steps_per_epoch == 0 or self.standing.step == self.steps
+                if ends_epoch or self.standing.step % STEPS_PER_RECORD == 0:
+                    note = f"epoch {self._epoch}/{self.epochs}  loss {self._record(interval, rate):.3f}"
+                    if ends_epoch:
+                        self._finish_epoch()
+                    if ends_epoch or time.monotonic() - self._saved >= self.seconds_per_checkpoint:
+                        self._save_last()
+                    interval = _Interval()
+                advance(sizes[step], note)
+        batches.close()
+
+    @property
+    def _epoch(self) -> int:
+        return math.ceil(self.standing.step / self.stream.steps_per_epoch)
+
+    def _record(self, interval: "_Interval", rate: float) -> float:
+        loss, norm = np.mean(self.ranks.gather(torch.stack(interval.figures).mean(dim=0).tolist()), axis=0).tolist()
+        if not math.isfinite(loss + norm):
+            raise UserError(f"The loss stopped being finite by step {self.standing.step}. Lower learning_rate.")
+        seconds = time.monotonic() - interval.started
+        self._log(
+            loss=loss,
+            gradient_norm=norm,
+            learning_rate=rate,
+            sentences=interval.examples,
+            seconds=round(seconds, 4),
+            seconds_waiting=round(interval.waited, 4),
+        )
+        return loss
+
+    def _finish_epoch(self) -> None:
+        standing, accuracy = self.standing, None
+        if self.validate:
+            accuracy = self.validate()
+            self.learner.model.train()
+            self._log(val_accuracy=accuracy)
+            log.info("Epoch %d of %d: val accuracy %.2f%%", self._epoch, self.epochs, accuracy)
+        if accuracy is None or standing.best_accuracy is None or accuracy > standing.best_accuracy:
+            standing.best_step, standing.best_accuracy = standing.step, accuracy
+            if self.ranks.leads:
+                save_tensors(self.run.best, self.learner.model.state_dict(), {"step": standing.step})
+
+    def _save_last(self) -> None:
+        self._saved = time.monotonic()
+        self.standing.seconds = self._saved - self._started
+        if self.ranks.leads:
+            optimizer = self.learner.optimizer_state() if self.standing.step < self.steps else {}
+            save_tensors(self.run.last, self.learner.model.state_dict() | optimizer, asdict(self.standing))
+
+    def _log(self, **figures: float) -> None:
+        if self.ranks.leads:
+            self.run.log_metrics({"step": self.standing.step, "epoch": self._epoch, **figures})
+
+
+class _Interval:
+    """The steps since the last line of the metrics log."""
+
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.figures: list[Tensor] = []
+        self.examples = 0
+        self.waited = 0.0
+
+
+def _seed(device: torch.device, sequence: np.random.SeedSequence) -> None:
+    generator = torch.default_generator if device.type == "cpu" else torch.cuda.default_generators[device.index]
+    generator.manual_seed(int(sequence.generate_state(1)[0]))

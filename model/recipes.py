@@ -1,0 +1,155 @@
+"""Everything that decides what a run learns, and the named recipes."""
+
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin
+
+import yaml
+
+from ..pipeline.errors import UserError, blame, listing
+from ..pipeline.hub import model_name
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Recipe:
+    """The defaults are the recipe `default`."""
+
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The hub name or folder of the BERT to start from."""
+    layers: int | None = None
+    """Keep at most this many of the encoder's layers."""
+    init: str | None = None
+    """A run, by name or path, whose weights and tokenizer to start from in place of `encoder`'s."""
+    tags: bool = True
+    """Add each region's category name to its input, as OSCAR's tags."""
+    loss: Literal["softmax", "bce"] = "softmax"
+    """One choice among an image's regions, or a yes or no for each."""
+
+    graph: Literal["none", "input", "output"] = "output"
+    """Whether the graph's node states are added before the encoder or after it."""
+    edge_type: Literal["any", "clip", "glove"] = "any"
+    mask_layers: tuple[int, ...] = (0, 1)
+    """The encoder layers, from 0, whose attention gets the edge mask."""
+    graph_layers: int = 2
+    graph_width: int = 32
+    """The width of messages, of shrunken nodes and of the graph's hidden layers."""
+    edge_width: int = 16
+    graph_starts_at_zero: bool = True
+    """Start with no contribution from the graph, so that it cannot hurt the pretrained encoder."""
+
+    epochs: int = 8
+    steps: int | None = None
+    """Train for this many batches, whatever `epochs` says."""
+    batch_size: int = 64
+    """Sentences per step, over all processes."""
+    learning_rate: float = 1.5e-4
+    """The peak rate. Nothing scales it."""
+    warmup: float = 0.1
+    """The fraction of the run over which the rate rises. It then falls linearly to zero."""
+    weight_decay: float = 1e-4
+    dropout: float = 0.1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        counts = "layers", "graph_layers", "graph_width", "edge_width", "epochs", "steps", "batch_size"
+        rules = [
+            *((key, getattr(self, key) is None or getattr(self, key) >= 1, "at least 1") for key in counts),
+            ("learning_rate", 0 < self.learning_rate < math.inf, "above 0"),
+            ("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more"),
+            ("warmup", 0 <= self.warmup <= 1, "a fraction of the run, from 0 to 1"),
+            ("dropout", 0 <= self.dropout < 1, "from 0 to below 1"),
+            ("seed", 0 <= self.seed < 2**63, "0 or more"),
+            ("mask_layers", all(layer >= 0 for layer in self.mask_layers), "layer numbers from 0"),
+        ]
+        for key, holds, rule in rules:
+            if not holds:
+                raise UserError(f"The recipe's {key} must be {rule}, not {getattr(self, key)}.")
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "mask_layers": list(self.mask_layers)}
+
+
+_PAPER = Recipe(
+    encoder="google-bert/bert-base-uncased",
+    layers=6,
+    tags=False,
+    loss="bce",
+    graph_layers=4,
+    graph_width=128,
+    edge_width=64,
+    graph_starts_at_zero=False,
+    epochs=12,
+    learning_rate=5.12e-4,  # the authors' 8e-6 per sentence
+    warmup=0.34,  # their 1,800 of about 5,300 steps
+)
+
+RECIPES = {
+    "default": Recipe(),
+    "baseline": replace(_PAPER, graph="none", mask_layers=()),
+    "glove-input": replace(_PAPER, edge_type="glove", graph="input", mask_layers=()),
+    "glove-input-mask": replace(_PAPER, edge_type="glove", graph="input"),
+    "glove-output-mask": replace(_PAPER, edge_type="glove", graph="output"),
+    "clip-input": replace(_PAPER, edge_type="clip", graph="input", mask_layers=()),
+    "clip-input-mask": replace(_PAPER, edge_type="clip", graph="input"),
+    "clip-output-mask": replace(_PAPER, edge_type="clip", graph="output"),
+}
+
+
+def load_recipe(source: str | Path, settings: Mapping[str, object]) -> tuple[str, Recipe]:
+    """The name and contents of a named recipe or a YAML file, with `settings` applied on top."""
+    name, path = str(source), Path(source)
+    if name in RECIPES:
+        recipe = RECIPES[name]
+    elif path.is_file():
+        with blame(f"Cannot read the recipe {path}", "It must be YAML with a `key: value` on each line."):
+            written = yaml.load(path.read_bytes(), yaml.BaseLoader)  # all text: the fields' types read it
+            if not isinstance(written, dict):
+                raise ValueError("it holds no keys")
+        base = str(written.pop("base", "default"))
+        if base not in RECIPES:
+            raise UserError(
+                f"{path}: there is no recipe {base} to use as the base. Choose from: {listing([*RECIPES])}."
+            )
+        name, recipe = path.stem, _apply(RECIPES[base], written, str(path))
+    else:
+        raise UserError(f"There is no recipe or file called {name}. The recipes are: {listing([*RECIPES])}.")
+    recipe = _apply(recipe, settings, "--set")
+    return name, recipe if recipe.init else replace(recipe, encoder=model_name(recipe.encoder))
+
+
+def _apply(recipe: Recipe, settings: Mapping[str, object], place: str) -> Recipe:
+    types = {field.name: field.type for field in fields(Recipe)}
+    values = {}
+    for key, value in settings.items():
+        if key not in types:
+            close = difflib.get_close_matches(key.lower(), types, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The keys are: {listing([*types], limit=50)}."
+            raise UserError(f"{place}: recipes have no key {key!r}. {hint}")
+        try:
+            values[key] = _convert(value, types[key])
+        except ValueError as error:
+            raise UserError(f"{place}: {key} must be {error}, not {value!r}.") from None
+    return replace(recipe, **values)
+
+
+def _convert(value: object, kind: Any) -> Any:
+    """A value or its text as the field's type. The error says what was expected."""
+    text = str(value).strip()
+    if isinstance(kind, UnionType):
+        return None if text.lower() in ("none", "null", "~", "") else _convert(value, get_args(kind)[0])
+    if get_origin(kind) is tuple:
+        items = text.strip("[]()").replace(",", " ").replace("'", " ").split()
+        return () if text.lower() == "none" else tuple(_convert(item, get_args(kind)[0]) for item in items)
+    if get_origin(kind) is Literal or kind is bool:
+        words = {"true": True, "false": False} if kind is bool else {choice: choice for choice in get_args(kind)}
+        if text.lower() not in words:
+            raise ValueError(" or ".join(words))
+        return words[text.lower()]
+    try:
+        return kind(text)
+    except ValueError:
+        raise ValueError("a whole number" if kind is int else "a number") from None

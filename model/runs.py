@@ -1,0 +1,102 @@
+"""A run's folder. It holds all that is needed to use the model, so it can be copied anywhere."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..pipeline.errors import UserError, listing
+from ..pipeline.files import read_manifest, write_manifest, write_text
+from ..pipeline.workspace import Workspace
+from .architecture import Architecture
+
+LATEST = ".latest"  # a file among the runs that names the one last trained
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @classmethod
+    def named(cls, workspace: Workspace, name: str) -> "Run":
+        """The place for a run, which need not exist yet."""
+        if not name or name.startswith(".") or Path(name).name != name:
+            raise UserError(f"{name!r} cannot name a run. Give a plain name, with no slash and no leading dot.")
+        return cls(workspace.root / "runs" / name)
+
+    @classmethod
+    def find(cls, workspace: Workspace, name_or_path: str | Path | None) -> "Run":
+        """An existing run: by name, by path, or the one last trained."""
+        runs = workspace.root / "runs"
+        if name_or_path is None and (runs / LATEST).exists():
+            name_or_path = (runs / LATEST).read_text(encoding="utf-8")
+        if name_or_path is not None:
+            for folder in (runs / name_or_path, Path(name_or_path).expanduser()):
+                if cls(folder).exists():
+                    return cls(folder.resolve())
+        names = sorted(folder.name for folder in runs.glob("*") if cls(folder).exists())
+        problem = (
+            f"There is no run {name_or_path}." if name_or_path else f"No run has been trained in {workspace.root}."
+        )
+        raise UserError(f"{problem} " + (f"Its runs are: {listing(names)}." if names else "Run `vlg train` first."))
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def best(self) -> Path:
+        """The weights that scored best on validation."""
+        return self.folder / "best.safetensors"
+
+    @property
+    def last(self) -> Path:
+        """The newest weights and, until the run ends, what is needed to carry on."""
+        return self.folder / "last.safetensors"
+
+    @property
+    def tokenizer(self) -> Path:
+        return self.folder / "tokenizer.json"
+
+    @property
+    def result(self) -> Path:
+        """Written when training ends."""
+        return self.folder / "result.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.folder / "metrics.jsonl"
+
+    def exists(self) -> bool:
+        return (self.folder / "run.json").is_file()
+
+    def require_best(self) -> None:
+        if not self.best.exists():
+            raise UserError(f"The run {self.name} has not finished an epoch. Repeat its `vlg train` command to go on.")
+
+    def manifest(self) -> dict[str, Any]:
+        return read_manifest(self.folder / "run.json")
+
+    def architecture(self) -> Architecture:
+        return Architecture.from_dict(self.manifest()["architecture"])
+
+    def create(self, architecture: Architecture, tokenizer_json: str, origin: dict[str, Any]) -> None:
+        """`origin` says where the weights come from: a recipe and its data, or an imported file."""
+        write_text(self.tokenizer, tokenizer_json)
+        if "recipe" in origin:
+            write_text(self.folder / "recipe.yaml", yaml.safe_dump(origin["recipe"], sort_keys=False))
+        write_manifest(self.folder / "run.json", {**origin, "architecture": asdict(architecture)})
+
+    def mark_latest(self) -> None:
+        write_text(self.folder.parent / LATEST, self.name)
+
+    def log_metrics(self, record: dict[str, Any]) -> None:
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def forget_metrics_after(self, step: int) -> None:
+        """Drop what was logged after the checkpoint that training resumes from, a half-written line included."""
+        lines = self.metrics.read_text(encoding="utf-8").split("\n")[:-1] if self.metrics.exists() else []
+        write_text(self.metrics, "".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= step))

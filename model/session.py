@@ -1,0 +1,127 @@
+"""Set up the model, streams and processes for training or for choosing boxes. This is where torch is first needed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..pipeline.edges import edge_width
+from ..pipeline.errors import UserError
+from ..pipeline.hardware import Hardware
+from ..pipeline.progress import log, progress
+from ..pipeline.regions import feature_width
+from ..pipeline.vectors import count_strings
+from .data import Data
+from .lexicon import Lexicon
+from .loop import OPTIMIZER_PREFIX, Learner, Loop, Standing, total_steps
+from .pretrained import new_model, start_from_bert, start_from_run
+from .ranks import Ranks
+from .recipes import Recipe
+from .runs import Run
+from .scoring import Choices, outcomes
+from .stream import Stream
+from .tasks import refer
+from .weights import Weights, load_best, load_tensors, model_around, read_tokenizer
+
+TRAIN, VAL = "train", "val"
+SCORING_BATCH = {"cpu": 64, "cuda": 512}
+GPU_WORKERS = 4
+
+
+@dataclass(frozen=True)
+class Session:
+    data: Data
+    hardware: Hardware
+    ranks: Ranks
+    workers: int | None
+    """Loader processes. None leaves a CPU's cores to the model, and gives a GPU a few."""
+
+    def train(
+        self, run: Run, recipe: Recipe, origin: dict[str, Any], parent: Run | None, seconds_per_checkpoint: float
+    ) -> tuple[Standing, int]:
+        """Start the run, or carry on from its last checkpoint. Returns where it ended, and the model's parameters."""
+        with self.ranks.connected(self.hardware.device):
+            if run.last.exists():
+                model, tokenizer, standing, optimizer_state = _resume(run)
+            else:
+                model, tokenizer = self._begin(recipe, origin, parent)
+                standing, optimizer_state = Standing(), {}
+            lexicon = self._lexicon(tokenizer, model)
+            if self.ranks.leads:
+                run.create(model.architecture, tokenizer, origin)
+                run.mark_latest()
+
+            parameters = sum(parameter.numel() for parameter in model.parameters())
+            model.embeddings.train_only(torch.from_numpy(lexicon.used_ids()))
+            learner = Learner(model, refer.LOSSES[recipe.loss], recipe, self.hardware, self.ranks)
+            learner.load_optimizer_state(optimizer_state)
+            stream = Stream(self.data, lexicon, TRAIN, recipe.batch_size, self.hardware.device, recipe.seed, self.ranks)
+            log.info(
+                f"Training {run.name}: {parameters / 1e6:.2f}M parameters, {total_steps(recipe, stream):,} steps of "
+                f"{recipe.batch_size} sentences, learning rate {recipe.learning_rate:g}, "
+                f"{self.hardware.precision} on {self.hardware.device}."
+            )
+
+            def validate() -> float:
+                return outcomes(self.data, VAL, self.choose(model, lexicon, VAL)).accuracy
+
+            has_val = any(self.data.counts(VAL))
+            if not has_val:
+                log.info("The dataset has no val split, so the last epoch counts as the best.")
+            validation = validate if has_val else None
+            Loop(learner, recipe, stream, validation, run, standing, self._workers, seconds_per_checkpoint).train()
+        return standing, parameters
+
+    def choose_with(self, run: Run, splits: list[str]) -> dict[str, Choices]:
+        """What the run's best checkpoint picks for every example of those splits."""
+        with self.ranks.connected(self.hardware.device):
+            model = load_best(run).to(self.hardware.device)
+            lexicon = self._lexicon(read_tokenizer(run), model)
+            chosen = {}
+            for split in splits:
+                with progress(split, sum(self.data.counts(split)), "sentences") as advance:
+                    chosen[split] = self.choose(model, lexicon, split, advance)
+        return chosen
+
+    def choose(self, model: refer.ReferModel, lexicon: Lexicon, split: str, advance: Any = None) -> Choices:
+        """Processes take turns at the batches, so each example is scored exactly once."""
+        device = self.hardware.device
+        stream = Stream(self.data, lexicon, split, SCORING_BATCH[device.type], device)
+        steps = range(self.ranks.rank, stream.steps_per_epoch, self.ranks.count)
+        own = []
+        model.eval()
+        # One autocast context for all batches, so that weights are cast once.
+        with torch.no_grad(), self.hardware.autocast():
+            for batch in stream.batches(steps, self._workers):
+                own.append(refer.choose(model(batch), batch))
+                if advance:
+                    advance(len(batch.choices) * self.ranks.count)
+        shares = self.ranks.gather([(picks.cpu().numpy(), scores.cpu().numpy()) for picks, scores in own])
+        in_order = [shares[step % len(shares)][step // len(shares)] for step in range(stream.steps_per_epoch)]
+        choices = Choices(*(np.concatenate(column) for column in zip(*in_order, strict=True)))
+        if not np.isfinite(choices.scores).all():
+            raise UserError("The model's scores are not finite. Train it again with a lower learning_rate.")
+        return choices
+
+    @property
+    def _workers(self) -> int:
+        return self.workers if self.workers is not None else GPU_WORKERS * (self.hardware.device.type == "cuda")
+
+    def _begin(self, recipe: Recipe, origin: dict[str, Any], parent: Run | None) -> tuple[refer.ReferModel, str]:
+        backbone = origin["trained_on"]["regions"]["backbone_digest"]
+        start = start_from_run(parent, backbone) if parent else start_from_bert(recipe.encoder)
+        model = new_model(recipe, start, feature_width(self.data.regions), edge_width(self.data.edge_sets))
+        return model, start.tokenizer_json
+
+    def _lexicon(self, tokenizer_json: str, model: refer.ReferModel) -> Lexicon:
+        words, names = count_strings(self.data.corpus, self.data.regions)
+        # [CLS], [SEP], the regions and [END] take four positions.
+        return Lexicon.build(tokenizer_json, {*words, *names}, max_pieces=model.architecture.encoder.positions - 4)
+
+
+def _resume(run: Run) -> tuple[refer.ReferModel, str, Standing, Weights]:
+    weights, notes = load_tensors(run.last)
+    optimizer_state = {name: weights.pop(name) for name in list(weights) if name.startswith(OPTIMIZER_PREFIX)}
+    log.info("Carrying on from step %s.", f"{notes['step']:,}")
+    return model_around(run.architecture(), weights), read_tokenizer(run), Standing(**notes), optimizer_state

@@ -1,0 +1,140 @@
+"""Stream a split's batches from its shards, holding only a few shards at a time."""
+
+import math
+from collections import OrderedDict, deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from ..pipeline.errors import UserError
+from ..pipeline.ragged import offsets_of, ranges
+from .batch import MAX_STRETCH, Batch, collate
+from .data import Data
+from .lexicon import Lexicon
+from .ranks import Ranks
+from .samples import SampleTable, load_shard
+
+WINDOW = 8  # shards shuffled together
+BATCHES_AHEAD = 16  # enough to cover the loading of a new window
+
+
+class Stream(Dataset[Batch | UserError]):
+    """Batch `step` depends on the seed and `step` alone. That is all there is to resuming, and why any number of
+    loader workers give the same batches.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        lexicon: Lexicon,
+        split: str,
+        batch_size: int,
+        device: torch.device,
+        seed: int | None = None,
+        ranks: Ranks | None = None,
+    ) -> None:
+        """With no `seed`, examples come in stored order. With `ranks`, each batch is this process's part of it."""
+        self.data, self.lexicon, self.split, self.batch_size = data, lexicon, split, batch_size
+        self.device, self.seed, self.ranks = device, seed, ranks or Ranks()
+        self.counts = tuple(data.counts(split))
+        self.examples = sum(self.counts)
+        self.steps_per_epoch = math.ceil(self.examples / batch_size)
+        self._loaded: OrderedDict[int, tuple[SampleTable, np.ndarray]] = OrderedDict()
+
+    def size_of(self, step: int) -> int:
+        """The examples in batch `step`, over all processes."""
+        return min(self.batch_size, self.examples - step % self.steps_per_epoch * self.batch_size)
+
+    def places(self, step: int) -> list[list[int]]:
+        """The shard of each example in batch `step`, and its number among that shard's examples in the split."""
+        epoch, start = step // self.steps_per_epoch, step % self.steps_per_epoch * self.batch_size
+        windows, offsets = _windows(self.counts, self.seed, epoch)
+        stop, places = start + self.size_of(step), []
+        for number in range(np.searchsorted(offsets, start, "right") - 1, np.searchsorted(offsets, stop)):
+            order = _window_order(self.counts, windows[number], self.seed, epoch)
+            places += order[max(start - offsets[number], 0) : stop - offsets[number]].tolist()
+        return places
+
+    def batch(self, step: int) -> Batch:
+        examples = [
+            (table, rows[number]) for shard, number in self.places(step) for table, rows in [self._shard(shard)]
+        ]
+        own = examples[self.ranks.rank :: self.ranks.count]
+        # A process left without examples must still join the others' backward pass, so it takes one at no weight.
+        # Gradients are averaged over processes, hence the count.
+        weight = self.ranks.count if own else 0
+        # A GPU would rather have one large rectangle than several launches.
+        stretch = MAX_STRETCH if self.device.type == "cpu" else math.inf
+        batch = collate([table[row] for table, row in own or examples[:1]], stretch)
+        candidates = sum(len(table.right[row]) for table, row in examples)
+        return replace(batch, example_weight=weight / len(examples), candidate_weight=weight / candidates)
+
+    def __getitem__(self, step: int) -> Batch | UserError:
+        try:
+            return self.batch(step)
+        except UserError as error:
+            return error  # raised in a worker, it would come back wrapped in a traceback
+
+    def batches(self, steps: Sequence[int], workers: int = 0, start_method: str | None = None) -> Generator[Batch]:
+        """Those batches on the device, made ahead of need by `workers` processes, or else by one thread."""
+        if workers:
+            made = DataLoader(
+                self,
+                batch_size=None,
+                sampler=steps,
+                num_workers=workers,
+                prefetch_factor=max(BATCHES_AHEAD // workers, 2),
+                pin_memory=self.device.type == "cuda",
+                multiprocessing_context=start_method,
+                generator=torch.Generator(),  # leaves the generator that dropout uses alone
+            )
+        else:
+            made = self._made_in_thread(steps)
+        for batch in made:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch.to(self.device)
+
+    def _made_in_thread(self, steps: Sequence[int]) -> Iterator[Batch]:
+        pool = ThreadPoolExecutor(1)
+        futures = (pool.submit(self.batch, step) for step in steps)
+        try:
+            ahead = deque(islice(futures, BATCHES_AHEAD))
+            while ahead:
+                batch = ahead.popleft().result()
+                ahead.extend(islice(futures, 1))
+                yield batch
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _shard(self, number: int) -> tuple[SampleTable, np.ndarray]:
+        if number not in self._loaded:
+            if len(self._loaded) >= (1 if self.seed is None else WINDOW):
+                self._loaded.popitem(last=False)
+            self._loaded[number] = load_shard(self.data, self.lexicon, number, self.split)
+        self._loaded.move_to_end(number)
+        return self._loaded[number]
+
+
+@lru_cache(maxsize=4)
+def _windows(counts: tuple[int, ...], seed: int | None, epoch: int) -> tuple[list[tuple[int, ...]], np.ndarray]:
+    """An epoch's groups of shards, and where each group's examples start."""
+    shards = np.flatnonzero(counts)
+    if seed is not None:
+        shards = np.random.default_rng([seed, epoch]).permutation(shards)
+    windows = [tuple(window.tolist()) for window in np.array_split(shards, math.ceil(len(shards) / WINDOW))]
+    return windows, offsets_of([sum(counts[shard] for shard in window) for window in windows])
+
+
+@lru_cache(maxsize=4)
+def _window_order(counts: tuple[int, ...], window: tuple[int, ...], seed: int | None, epoch: int) -> np.ndarray:
+    """[examples, 2] shard and number."""
+    sizes = np.array([counts[shard] for shard in window])
+    places = np.stack([np.repeat(window, sizes), ranges(np.zeros_like(sizes), sizes)], axis=1)
+    return places if seed is None else np.random.default_rng([seed, epoch, 1 + window[0]]).permutation(places)

@@ -1,0 +1,95 @@
+"""`train`: find the data and the run, and do whatever of it is left."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..pipeline.errors import UserError, listing
+from ..pipeline.files import FileDigests, fingerprint, read_manifest, remove_partials, write_manifest
+from ..pipeline.progress import log
+from ..pipeline.workspace import Workspace, locked
+from .data import Data
+from .ranks import Ranks
+from .recipes import load_recipe
+from .runs import Run
+
+SECONDS_PER_CHECKPOINT = 300
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    run: str
+    folder: str
+    parameters: int
+    steps: int
+    seconds: float
+    best_step: int
+    val_accuracy: float | None
+    """That of the best checkpoint, in percent; None with no val split."""
+
+
+def train(
+    recipe: str | Path = "default",
+    settings: Mapping[str, object] | None = None,
+    *,
+    run: str | None = None,
+    regions: str | None = None,
+    edges: Sequence[str] = (),
+    workdir: str | Path | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    workers: int | None = None,
+    checkpoint_every: float = SECONDS_PER_CHECKPOINT,
+) -> TrainingResult:
+    """Train a named recipe or a recipe file, with `settings` on top. Repeating a call resumes its run."""
+    workspace, ranks = Workspace(workdir), Ranks.from_environment()
+    recipe_name, chosen = load_recipe(recipe, settings or {})
+    data = Data.for_recipe(workspace, chosen, regions, [edges] if isinstance(edges, str) else edges)
+    data.require("train")
+    parent = Run.find(workspace, chosen.init) if chosen.init else None
+    with FileDigests(workspace.root / "digests.json") as digests:
+        start = digests.of_model(str(parent.best) if parent else chosen.encoder)
+    origin = {"recipe": chosen.as_dict(), "start_digest": start, "data_digest": data.digest()}
+    target = Run.named(workspace, run or f"{recipe_name}-{fingerprint(origin)[:8]}")
+
+    with locked(target.folder) if ranks.leads else nullcontext():
+        if target.exists():
+            _check_same_run(target, origin)
+        if target.result.exists():
+            log.info("The run %s has already finished.", target.name)
+            target.mark_latest()
+            return TrainingResult(target.name, str(target.folder), **read_manifest(target.result))
+
+        from ..pipeline.hardware import Hardware
+        from .session import Session
+
+        if ranks.leads:
+            remove_partials(target.folder)
+        session = Session(data, Hardware.choose(device, precision), ranks, workers)
+        origin["trained_on"] = data.sources()
+        standing, parameters = session.train(target, chosen, origin, parent, checkpoint_every)
+        figures: dict[str, Any] = {
+            "parameters": parameters,
+            "steps": standing.step,
+            "seconds": round(standing.seconds, 1),
+            "best_step": standing.best_step,
+            "val_accuracy": standing.best_accuracy,
+        }
+        if ranks.leads:
+            write_manifest(target.result, figures)
+    return TrainingResult(target.name, str(target.folder), **figures)
+
+
+def _check_same_run(run: Run, origin: dict[str, Any]) -> None:
+    saved = run.manifest()
+    if "recipe" not in saved:
+        raise UserError(f"The run {run.name} is an imported checkpoint. To start from it, give --set init={run.name}.")
+    differences = [key for key, value in origin["recipe"].items() if saved["recipe"].get(key) != value]
+    differences += [label for key, label in _ORIGINS.items() if saved[key] != origin[key]]
+    if differences:
+        raise UserError(f"The run {run.name} exists, and differs in: {listing(differences)}. Give another --run.")
+
+
+_ORIGINS = {"start_digest": "the starting weights", "data_digest": "the data"}

@@ -1,0 +1,49 @@
+"""Models in and out of safetensors files."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ..pipeline.errors import blame
+from ..pipeline.files import atomically
+from .architecture import Architecture
+from .runs import Run
+from .tasks.refer import ReferModel
+
+Weights = dict[str, Tensor]
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
+    with atomically(path) as partial, blame(f"Cannot write {path}"):
+        contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        save_file(contiguous, partial, {"vlg": json.dumps(notes)})
+
+
+def load_tensors(path: Path) -> tuple[Weights, dict[str, Any]]:
+    with blame(f"Cannot read the checkpoint {path}", "Restore it, or train again."), safe_open(path, "pt") as file:
+        names = file.keys()
+        return {name: file.get_tensor(name).clone() for name in names}, json.loads(file.metadata()["vlg"])
+
+
+def model_around(architecture: Architecture, weights: Weights) -> ReferModel:
+    """A model that holds exactly these weights, with no time spent on random ones."""
+    with torch.device("meta"):
+        model = ReferModel(architecture)
+    model.load_state_dict(weights, assign=True)
+    return model
+
+
+def load_best(run: Run) -> ReferModel:
+    run.require_best()
+    with blame(f"{run.best} does not fit its run.json"):
+        return model_around(run.architecture(), load_tensors(run.best)[0])
+
+
+def read_tokenizer(run: Run) -> str:
+    return run.tokenizer.read_text(encoding="utf-8")
