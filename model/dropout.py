@@ -13,6 +13,6 @@ class Dropout(nn.Dropout):
         draws = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         noise = draws.view(torch.int16)[: input.numel()].view(input.shape)
         # 1 where kept and 0 where dropped, with no boolean step, which would not be vectorised.
-        first_kept = round(self.p * 2**16) - 2**15
+        first_kept = min(max(round(self.p * 2**16), 1), 2**16 - 1) - 2**15
         kept = noise.clamp_(first_kept - 1, first_kept).sub_(first_kept - 1)
         return input * kept.to(input.dtype).mul_(1 / (1 - self.p))

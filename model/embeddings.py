@@ -46,7 +46,7 @@ class Embeddings(nn.Module):
         visual = self.geometry(self.dropout(encode_geometry(batch.boxes)))
         if self.appearance is not None:
             visual = visual + self.appearance(self.dropout(batch.features.to(visual.dtype)))
-        visual = visual.relu().float()
+        visual = visual.relu().to(self.norm.weight.dtype)
 
         words, tag_pieces = self.words(torch.cat([batch.token_ids, batch.tag_ids])).tensor_split([len(batch.token_ids)])
         whole_images = self.text_visual_norm(visual.index_select(0, batch.whole_images))

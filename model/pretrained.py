@@ -83,7 +83,7 @@ def new_model(recipe: Recipe, start: Start, feature_width: int, edge_channels: i
     with torch.device("meta"):
         model = ReferModel(Architecture.of(recipe, encoder, feature_width, edge_channels))
     torch.manual_seed(recipe.seed)
-    model.to_empty(device="cpu").initialise(recipe.graph_starts_at_zero)
+    model.to_empty(device="cpu").initialise(recipe)
 
     own = model.state_dict()
     given = dict(start.weights)

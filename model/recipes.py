@@ -26,6 +26,8 @@ class Recipe:
     """A run, by name or path, whose weights and tokenizer to start from in place of `encoder`'s."""
     tags: bool = True
     """Add each region's category name to its input, as OSCAR's tags."""
+    region_gain: float = 0.05
+    """How strongly a region's box and features enter its input at the start. 0.05 is as strongly as a word."""
     loss: Literal["softmax", "bce"] = "softmax"
     """One choice among an image's regions, or a yes or no for each."""
 
@@ -51,7 +53,7 @@ class Recipe:
     warmup: float = 0.1
     """The fraction of the run over which the rate rises. It then falls linearly to zero."""
     weight_decay: float = 1e-4
-    dropout: float = 0.1
+    dropout: float = 0.0
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -60,6 +62,7 @@ class Recipe:
             *((key, getattr(self, key) is None or getattr(self, key) >= 1, "at least 1") for key in counts),
             ("learning_rate", 0 < self.learning_rate < math.inf, "above 0"),
             ("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more"),
+            ("region_gain", math.isfinite(self.region_gain), "a finite number"),
             ("warmup", 0 <= self.warmup <= 1, "a fraction of the run, from 0 to 1"),
             ("dropout", 0 <= self.dropout < 1, "from 0 to below 1"),
             ("seed", 0 <= self.seed < 2**63, "0 or more"),
@@ -77,6 +80,7 @@ _PAPER = Recipe(
     encoder="google-bert/bert-base-uncased",
     layers=6,
     tags=False,
+    region_gain=0.0,
     loss="bce",
     graph_layers=4,
     graph_width=128,
@@ -85,6 +89,7 @@ _PAPER = Recipe(
     epochs=12,
     learning_rate=5.12e-4,  # the authors' 8e-6 per sentence
     warmup=0.34,  # their 1,800 of about 5,300 steps
+    dropout=0.1,
 )
 
 RECIPES = {

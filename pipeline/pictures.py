@@ -1,8 +1,9 @@
 """Find a dataset's pictures, and decode them."""
 
 import os
+import re
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,11 +14,12 @@ from .files import FileDigests
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_ESCAPES = re.compile(r"^([A-Za-z]:)?[/\\]|(^|[/\\])\.\.[/\\]")  # an absolute path, or a step up
+
 
 def find_pictures(file_names: Sequence[str], folders: Sequence[Path], digests: FileDigests) -> tuple[Path, list[str]]:
     """The folder that holds the pictures, and each picture's digest. Missing ones are named together."""
-    escaping = [name for name in file_names if ".." in name and ".." in PurePath(name).parts or os.path.isabs(name)]  # noqa: PTH117
-    if escaping:
+    if escaping := [name for name in file_names if _ESCAPES.search(name)]:
         raise UserError(f"File names must stay inside the picture folder, and these do not: {listing(escaping)}.")
 
     sample = file_names[:: -(-len(file_names) // 50)]

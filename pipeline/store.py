@@ -121,9 +121,7 @@ class ObjectStore(Store):
     def stamps(self, shards: list[str]) -> list[str | None]:
         with self._reaching():
             filesystem, root = self._filesystem()
-            # One listing for them all: the longest prefix that they share.
-            prefix = os.path.commonprefix([f"{root}/{shard}.zarr/" for shard in shards]).rpartition("/")[0]
-            found = filesystem.find(prefix, detail=True) if shards else {}
+            found = filesystem.find(f"{root}/{shards[0]}.zarr" if len(shards) == 1 else root, detail=True)
         files = defaultdict(list)
         for path, info in found.items():
             shard, _, inner = path.removeprefix(f"{root}/").partition(".zarr/")

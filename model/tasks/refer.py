@@ -11,6 +11,7 @@ from ..batch import Batch
 from ..embeddings import Embeddings
 from ..encoder import Encoder
 from ..graph import Graph
+from ..recipes import Recipe
 
 INITIAL_SPREAD = 0.02  # BERT's
 
@@ -27,8 +28,8 @@ class ReferModel(nn.Module):
         self.encoder = Encoder(encoder, architecture.dropout, graph.mask_layers if graph else ())
         self.head = nn.Sequential(nn.Linear(encoder.width, encoder.width), nn.GELU(), nn.Linear(encoder.width, 1))
 
-    def initialise(self, graph_starts_at_zero: bool) -> None:
-        """The authors' starting values. Pretrained weights are then loaded over them."""
+    def initialise(self, recipe: Recipe) -> None:
+        """The authors' starting values, but for what the recipe changes. Pretrained weights are then loaded over them."""
         for name, parameter in self.named_parameters():
             if name.endswith("bias") or "visual_norm" in name:  # BERT at first sees only what it knows
                 nn.init.zeros_(parameter)
@@ -41,7 +42,8 @@ class ReferModel(nn.Module):
                 nn.init.uniform_(parameter, -bound, bound)
             else:
                 nn.init.normal_(parameter, std=INITIAL_SPREAD)
-        if self.graph and graph_starts_at_zero:
+        nn.init.constant_(self.embeddings.region_visual_norm.weight, recipe.region_gain)
+        if self.graph and recipe.graph_starts_at_zero:
             self.graph.start_at_zero()
 
     def forward(self, batch: Batch) -> Tensor:
@@ -55,7 +57,7 @@ class ReferModel(nn.Module):
             added_after, edge_mask = self.graph(nodes, batch.edges, batch.pairs, batch.candidate_nodes)
         hidden = self.head[:-1](self.encoder(nodes, batch.rectangles, batch.candidate_nodes, edge_mask) + added_after)
         with torch.autocast(nodes.device.type, enabled=False):  # bfloat16 logits would often tie
-            return self.head[-1](hidden.float()).squeeze(1)
+            return self.head[-1](hidden.to(nodes.dtype)).squeeze(1)
 
 
 def softmax_loss(logits: Tensor, batch: Batch) -> Tensor:
@@ -67,7 +69,7 @@ def softmax_loss(logits: Tensor, batch: Batch) -> Tensor:
 
 def bce_loss(logits: Tensor, batch: Batch) -> Tensor:
     """The paper's loss: binary cross-entropy, averaged over all the batch's candidates."""
-    total = functional.binary_cross_entropy_with_logits(logits, batch.right.float(), reduction="sum")
+    total = functional.binary_cross_entropy_with_logits(logits, batch.right.to(logits.dtype), reduction="sum")
     return total * batch.candidate_weight
 
 

@@ -1,0 +1,155 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from helpers import editing, only_set, read_refer
+from PIL import Image
+from timm.models import save_for_hf
+from torchvision.ops import roi_align
+
+from vlg.pipeline.backbones import load_backbone
+from vlg.pipeline.pictures import open_picture
+from vlg.pipeline.tables import Boxes, Features
+from vlg.pipeline.workspace import Workspace
+
+
+@pytest.fixture
+def extract(vlg, own_scenes, tiny_resnet):
+    options = "--backbone", tiny_resnet, "--image-size", 64, "--shard-size", 5, "--precision", "fp32"
+    return lambda *more, run=vlg.json: run("extract-rois", own_scenes, *options, *more)
+
+
+def plain_fast_rcnn(network, picture, boxes, size):
+    """The network as timm made it; `size` is the (width, height) to scale the picture to."""
+    mean, std = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    pixels = torch.from_numpy(np.array(picture.resize(size, Image.Resampling.BILINEAR))).permute(2, 0, 1) / 255
+    with torch.no_grad():
+        stem = network.maxpool(network.act1(network.bn1(network.conv1(((pixels - mean) / std)[None]))))
+        feature_map = network.layer3(network.layer2(network.layer1(stem)))
+        scaled = torch.from_numpy(boxes) * torch.tensor([size[0] / picture.width, size[1] / picture.height] * 2)
+        return network.layer4(roi_align(feature_map, [scaled], 14, 1 / 16, aligned=True)).mean(dim=(2, 3)).numpy()
+
+
+def test_stored_features_are_fast_rcnns_for_the_whole_image_and_each_box(extract, own_scenes, tiny_resnet, tmp_path):
+    extract()
+    network = timm.create_model(f"local-dir:{tiny_resnet}", pretrained=True).eval()
+    shard, annotations = only_set(tmp_path / "work", "regions").shards[0], read_refer(own_scenes)[1]["annotations"]
+    boxes, features = shard.read(Boxes).boxes, shard.read(Features).features
+
+    for row, image_id in enumerate(map(int, Workspace().corpus().shards[0].facts["image_ids"])):
+        objects = [a["bbox"] for a in annotations if a["image_id"] == image_id]
+        assert boxes[row].tolist() == [[0, 0, 128, 128], *([x, y, x + w, y + h] for x, y, w, h in objects)]
+        picture = Image.open(own_scenes / f"images/scene_{image_id:05d}.png")
+        expected = plain_fast_rcnn(network, picture, boxes[row], (64, 64))
+        np.testing.assert_allclose(
+            features[boxes.offsets[row] : boxes.offsets[row + 1]], expected, rtol=2e-3, atol=1e-4
+        )
+
+
+@pytest.mark.parametrize(("shape", "scaled"), [((90, 140), (187, 120)), ((200, 50), (50, 200))])
+def test_the_default_backbone_matches_plain_fast_rcnn(shape, scaled):
+    generator = np.random.default_rng(0)
+    picture = Image.fromarray(generator.integers(256, size=(*shape, 3), dtype=np.uint8))
+    fractions = np.vstack([[0, 0, 1, 1], np.sort(generator.random((5, 2, 2)), axis=1).reshape(5, 4)]).astype(np.float32)
+    features = load_backbone("timm/resnet50.a1_in1k", 120, "cpu", "fp32")(picture, fractions)
+    network = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    expected = plain_fast_rcnn(network, picture, fractions * np.float32(picture.size * 2), scaled)
+    assert features.shape == (6, 2048) and features.dtype == np.float16
+    np.testing.assert_allclose(features, expected, rtol=2e-3, atol=1e-3)
+
+
+def tiny_timm(name):
+    return lambda folder: save_for_hf(timm.create_model(name), folder, safe_serialization=True)
+
+
+def tiny_vit(folder):
+    from transformers import ViTConfig, ViTImageProcessor, ViTModel
+
+    ViTModel(ViTConfig(hidden_size=32, num_hidden_layers=1, num_attention_heads=2)).save_pretrained(folder)
+    ViTImageProcessor().save_pretrained(folder)
+
+
+@pytest.mark.parametrize("save", [tiny_timm("test_convnext"), tiny_timm("test_vit"), tiny_vit])
+def test_other_backbones_pool_the_right_part_of_their_final_map(save, tmp_path):
+    torch.manual_seed(0)
+    save(tmp_path)
+    backbone = load_backbone(str(tmp_path), 192, "cpu", "fp32")
+    boxes = np.float32([[0, 0, 0.3, 0.3], [0.7, 0, 1, 0.3], [0, 0.7, 0.3, 1], [0.7, 0.7, 1, 1], [0.5, 0.5, 0.5, 0.5]])
+    picture = Image.new("RGB", (300, 200), "grey")
+    before = backbone(picture, boxes).astype(np.float32)
+    picture.paste("red", (210, 0, 300, 60))
+    changes = np.linalg.norm(backbone(picture, boxes) - before, axis=1)
+    assert changes[1] > 2 * max(changes[[0, 2, 3]])
+    assert before[4].any()  # a box with no area still gets features
+
+
+def test_a_rerun_extracts_only_what_changed(extract, own_scenes):
+    assert extract()["extracted_images"] == 40
+    assert extract()["extracted_images"] == 0
+
+    os.utime(own_scenes / "images/scene_00003.png")
+    with editing(own_scenes) as (refs, _):
+        refs[0]["sentences"][0]["sent"] = "a mended phrase"
+    assert extract()["extracted_images"] == 0
+
+    shutil.copy(own_scenes / "images/scene_00000.png", own_scenes / "images/new.png")
+    with editing(own_scenes) as (refs, instances):
+        instances["images"].insert(0, instances["images"][0] | {"id": 500, "file_name": "new.png"})
+        instances["annotations"].append(instances["annotations"][0] | {"id": 5000, "image_id": 500})
+        refs.append(refs[0] | {"ann_id": 5000, "image_id": 500})
+    assert extract()["extracted_images"] == 1
+
+    shutil.copy(own_scenes / "images/scene_00000.png", own_scenes / "images/scene_00001.png")
+    assert extract()["extracted_images"] == 5
+    with editing(own_scenes) as (_, instances):
+        instances["annotations"][0]["bbox"][0] += 1
+    assert extract()["extracted_images"] == 5
+
+
+def test_a_precision_that_is_asked_for_is_not_answered_from_another(extract):
+    extract()
+    assert extract("--precision", "auto")["extracted_images"] == 0
+    assert extract("--precision", "bf16")["extracted_images"] == 40
+
+
+def test_missing_and_broken_pictures_are_named_and_finished_shards_kept(extract, vlg, own_scenes, scenes):
+    for number in (4, 31):
+        (own_scenes / f"images/scene_{number:05d}.png").unlink()
+    assert "scene_00004.png, scene_00031.png" in extract(run=vlg.error)
+
+    shutil.copy(scenes / "images/scene_00031.png", own_scenes / "images")
+    (own_scenes / "images/scene_00004.png").write_bytes((scenes / "images/scene_00004.png").read_bytes()[:200])
+    assert "scene_00004.png" in extract(run=vlg.error)
+    shutil.copy(scenes / "images/scene_00004.png", own_scenes / "images")
+    assert 0 < extract()["extracted_images"] < 40
+
+
+def test_pictures_outside_the_folder_are_refused(extract, vlg, own_scenes):
+    with editing(own_scenes) as (_, instances):
+        instances["images"][0]["file_name"] = "../instances.json"
+    assert "must stay inside" in extract(run=vlg.error)
+
+
+def test_a_workspace_keeps_to_one_dataset(extract, vlg, own_scenes, tmp_path):
+    extract()
+    with editing(shutil.copytree(own_scenes, tmp_path / "other")) as (refs, _):
+        refs.pop()
+    assert "holds another dataset, scenes (unc)" in vlg.error("extract-rois", tmp_path / "other", "--backbone", "none")
+    assert extract()["extracted_images"] == 0
+
+
+def test_every_kind_of_picture_opens_as_its_annotator_saw_it(tmp_path):
+    upright = np.zeros((4, 6), np.uint8)
+    upright[0, :3] = 200
+    turned = Image.Exif()
+    turned[0x0112] = 6  # to be shown turned clockwise
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "exif.png", exif=turned)
+    Image.fromarray(upright).save(tmp_path / "exif-ignored.png", exif=turned)
+    Image.fromarray(upright.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    Image.fromarray(upright).convert("RGBA").save(tmp_path / "alpha.png")
+    Image.fromarray(upright).convert("CMYK").save(tmp_path / "print.tiff")
+    for path in tmp_path.iterdir():
+        assert np.array_equal(open_picture(path, (6, 4)), np.dstack([upright] * 3)), path
