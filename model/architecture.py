@@ -36,6 +36,7 @@ class Architecture:
     graph: GraphShape | None
     feature_width: int
     """0 with no backbone."""
+    geometry_frequencies: int
     tags: bool
     dropout: float
 
@@ -53,7 +54,14 @@ class Architecture:
                 message_width=recipe.graph_width,
                 shrunken_width=recipe.graph_width,
             )
-        return cls(encoder=encoder, graph=graph, feature_width=feature_width, tags=recipe.tags, dropout=recipe.dropout)
+        return cls(
+            encoder=encoder,
+            graph=graph,
+            feature_width=feature_width,
+            geometry_frequencies=recipe.geometry_frequencies,
+            tags=recipe.tags,
+            dropout=recipe.dropout,
+        )
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Architecture":

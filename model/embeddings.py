@@ -8,16 +8,15 @@ from .architecture import Architecture
 from .batch import Batch
 from .dropout import Dropout
 
-GEOMETRY_FREQUENCIES = 256
-GEOMETRY_WIDTH = 4 * 2 * GEOMETRY_FREQUENCIES
+VALUES_PER_FREQUENCY = 8  # a sine and a cosine for each of a box's four numbers
 SEGMENTS = 3  # BERT's two, and one for regions
 
 
-def encode_geometry(boxes: Tensor) -> Tensor:
-    """[R, 4] boxes as fractions -> [R, 2048]: sines, then cosines, of centre x, centre y, width and height."""
+def encode_geometry(boxes: Tensor, frequencies: int) -> Tensor:
+    """[R, 4] boxes as fractions -> [R, 8 * frequencies]: sines, then cosines, of the centre and the size."""
     low, high = boxes[:, :2], boxes[:, 2:]
     percentages = 100 * torch.cat([(low + high) / 2, high - low], dim=1)
-    wavelengths = 1000 ** (torch.arange(GEOMETRY_FREQUENCIES, device=boxes.device) / GEOMETRY_FREQUENCIES)
+    wavelengths = 1000 ** (torch.arange(frequencies, device=boxes.device) / frequencies)
     angles = percentages[:, :, None] / wavelengths
     return torch.cat([angles.sin(), angles.cos()], dim=2).flatten(1)
 
@@ -26,13 +25,13 @@ class Embeddings(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         shape = architecture.encoder
-        self.tags = architecture.tags
+        self.tags, self.frequencies = architecture.tags, architecture.geometry_frequencies
         self.words: nn.Module = nn.Embedding(shape.vocabulary, shape.width)
         self.positions = nn.Embedding(shape.positions, shape.width)
         self.segments = nn.Embedding(SEGMENTS, shape.width)
         self.region_word = nn.Embedding(1, shape.width)  # stands where a region's word would
         self.end_word = nn.Embedding(1, shape.width)
-        self.geometry = nn.Linear(GEOMETRY_WIDTH, shape.width)
+        self.geometry = nn.Linear(VALUES_PER_FREQUENCY * self.frequencies, shape.width)
         self.appearance = None
         if architecture.feature_width:
             self.appearance = nn.Linear(architecture.feature_width, shape.width, bias=False)
@@ -43,7 +42,7 @@ class Embeddings(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """-> [nodes, width]."""
-        visual = self.geometry(self.dropout(encode_geometry(batch.boxes)))
+        visual = self.geometry(self.dropout(encode_geometry(batch.boxes, self.frequencies)))
         if self.appearance is not None:
             visual = visual + self.appearance(self.dropout(batch.features.to(visual.dtype)))
         visual = visual.relu().to(self.norm.weight.dtype)

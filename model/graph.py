@@ -1,7 +1,6 @@
 """The paper's message-passing network (equations 1 to 4 and 6), on packed pairs."""
 
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +8,7 @@ from torch.nn import functional
 
 from .architecture import EncoderShape, GraphShape
 from .packing import Pairs
+from .pair_ops import pair_layers, row_means
 
 
 class Graph(nn.Module):
@@ -44,10 +44,10 @@ class Graph(nn.Module):
         edges = self.edge_input(edges)
         for layer in range(self.shape.layers):
             # The last linear layer commutes with the mean, so it runs per node and not per pair.
-            messages = self.message[-1](_RowMeans.apply(self.message.hidden_of_pairs(nodes, edges, pairs), pairs))
+            messages = self.message[-1](row_means(self.message.hidden_of_pairs(nodes, edges, pairs), pairs))
             if layer < self.edge_updates:
                 change = self.edge_update[-1](self.edge_update.hidden_of_pairs(self.shrink(nodes), edges, pairs))
-                edges = edges + change * (edges > 0)
+                edges = torch.addcmul(edges, change, edges.detach().relu().sign_())  # only positive channels change
             if wanted is not None and layer == self.shape.layers - 1:
                 nodes, messages = nodes.index_select(0, wanted), messages.index_select(0, wanted)
             nodes = nodes + self.node_update(torch.cat([messages, nodes], dim=1))
@@ -71,37 +71,7 @@ class Mlp(nn.ModuleList):
 
         The first layer is A h_i + B h_j + C e_ij, and only C has to run on pairs.
         """
-        first, second = self[0].get_parameter("weight"), self[1]
+        first, second, _ = self.parameters()
         as_first, as_second, from_edges = first.split([nodes.shape[1], nodes.shape[1], edges.shape[1]], dim=1)
         terms = functional.linear(nodes, torch.cat([as_first, as_second])).view(2 * len(nodes), -1)
-        hidden: Any = _PairSums.apply(terms, pairs)
-        return second(hidden.addmm_(edges, from_edges.T.to(edges.dtype)).relu_()).relu_()
-
-
-class _PairSums(torch.autograd.Function):
-    """[2 * nodes, width] terms -> [pairs, width]. `embedding_bag` gathers and adds in one pass, both ways."""
-
-    @staticmethod
-    def forward(ctx: Any, terms: Tensor, pairs: Pairs) -> Tensor:
-        ctx.pairs = pairs
-        return functional.embedding_bag(pairs.terms, terms.detach(), mode="sum")
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return functional.embedding_bag(ctx.pairs.term_pairs, gradients[0], ctx.pairs.term_offsets, mode="sum"), None
-
-
-class _RowMeans(torch.autograd.Function):
-    """[pairs, width] -> [nodes, width], each node's mean over its own example's nodes (equation 2)."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, pairs: Pairs) -> Tensor:
-        ctx.pairs = pairs
-        everything = torch.arange(len(values), device=values.device)
-        sums = functional.embedding_bag(everything, values.detach(), pairs.row_offsets, mode="sum")
-        return sums.mul_(pairs.row_shares)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        scaled = (gradients[0] * ctx.pairs.row_shares).to(gradients[0].dtype)
-        return scaled.index_select(0, ctx.pairs.first), None
+        return pair_layers(terms, edges, from_edges.to(edges.dtype), second.to(edges.dtype), pairs)

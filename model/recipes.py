@@ -26,6 +26,8 @@ class Recipe:
     """A run, by name or path, whose weights and tokenizer to start from in place of `encoder`'s."""
     tags: bool = True
     """Add each region's category name to its input, as OSCAR's tags."""
+    geometry_frequencies: int = 16
+    """How many sinusoids encode each of a box's numbers. The paper's 256 drown out the region's features."""
     region_gain: float = 0.05
     """How strongly a region's box and features enter its input at the start. 0.05 is as strongly as a word."""
     loss: Literal["softmax", "bce"] = "softmax"
@@ -57,7 +59,8 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        counts = "layers", "graph_layers", "graph_width", "edge_width", "epochs", "steps", "batch_size"
+        sizes = "layers", "geometry_frequencies", "graph_layers", "graph_width", "edge_width"
+        counts = *sizes, "epochs", "steps", "batch_size"
         rules = [
             *((key, getattr(self, key) is None or getattr(self, key) >= 1, "at least 1") for key in counts),
             ("learning_rate", 0 < self.learning_rate < math.inf, "above 0"),
@@ -80,6 +83,7 @@ _PAPER = Recipe(
     encoder="google-bert/bert-base-uncased",
     layers=6,
     tags=False,
+    geometry_frequencies=256,
     region_gain=0.0,
     loss="bce",
     graph_layers=4,

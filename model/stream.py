@@ -18,7 +18,7 @@ from .batch import MAX_STRETCH, Batch, collate
 from .data import Data
 from .lexicon import Lexicon
 from .ranks import Ranks
-from .samples import SampleTable, load_shard
+from .samples import Sample, SampleTable, load_shard
 
 WINDOW = 8  # shards shuffled together
 BATCHES_AHEAD = 16  # enough to cover the loading of a new window
@@ -61,19 +61,21 @@ class Stream(Dataset[Batch | UserError]):
             places += order[max(start - offsets[number], 0) : stop - offsets[number]].tolist()
         return places
 
+    def samples(self, step: int) -> list[Sample]:
+        """Batch `step`, over all processes."""
+        loaded = ((self._shard(shard), number) for shard, number in self.places(step))
+        return [table[rows[number]] for (table, rows), number in loaded]
+
     def batch(self, step: int) -> Batch:
-        examples = [
-            (table, rows[number]) for shard, number in self.places(step) for table, rows in [self._shard(shard)]
-        ]
-        own = examples[self.ranks.rank :: self.ranks.count]
+        samples = self.samples(step)
+        own = samples[self.ranks.rank :: self.ranks.count]
         # A process left without examples must still join the others' backward pass, so it takes one at no weight.
         # Gradients are averaged over processes, hence the count.
         weight = self.ranks.count if own else 0
         # A GPU would rather have one large rectangle than several launches.
-        stretch = MAX_STRETCH if self.device.type == "cpu" else math.inf
-        batch = collate([table[row] for table, row in own or examples[:1]], stretch)
-        candidates = sum(len(table.right[row]) for table, row in examples)
-        return replace(batch, example_weight=weight / len(examples), candidate_weight=weight / candidates)
+        batch = collate(own or samples[:1], MAX_STRETCH if self.device.type == "cpu" else math.inf)
+        candidates = sum(len(sample.right) for sample in samples)
+        return replace(batch, example_weight=weight / len(samples), candidate_weight=weight / candidates)
 
     def __getitem__(self, step: int) -> Batch | UserError:
         try:

@@ -10,14 +10,16 @@ from torch import Tensor
 
 from ..pipeline.errors import UserError, blame, listing
 from .architecture import Architecture, EncoderShape, GraphShape
-from .embeddings import GEOMETRY_WIDTH
+from .embeddings import VALUES_PER_FREQUENCY
 from .foreign_keys import DROP, Rule, bert_layer_rules, translate
 from .tasks.refer import ReferModel
 from .weights import Weights, model_around
 
+GEOMETRY_FREQUENCIES = 256
+
 
 def _split_region_layer(weight: Tensor) -> Weights:
-    geometry, appearance = weight.tensor_split([GEOMETRY_WIDTH], dim=1)
+    geometry, appearance = weight.tensor_split([VALUES_PER_FREQUENCY * GEOMETRY_FREQUENCIES], dim=1)
     return {"embeddings.geometry.weight": geometry, "embeddings.appearance.weight": appearance}
 
 
@@ -128,4 +130,11 @@ def _architecture(weights: Weights, config: dict[str, Any]) -> Architecture:
         )
     feature_width = weights["embeddings.appearance.weight"].shape[1]
     dropout = config.get("hidden_dropout_prob", 0.1)
-    return Architecture(encoder=encoder, graph=graph, feature_width=feature_width, tags=False, dropout=dropout)
+    return Architecture(
+        encoder=encoder,
+        graph=graph,
+        feature_width=feature_width,
+        geometry_frequencies=GEOMETRY_FREQUENCIES,
+        tags=False,
+        dropout=dropout,
+    )

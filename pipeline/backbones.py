@@ -13,10 +13,10 @@ import torch
 from PIL import Image
 from timm.models.resnet import ResNet
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torchvision.ops import roi_align
 
 from .errors import UserError
+from .frozen_resnet import freeze
 from .hardware import Hardware
 from .hub import loading
 
@@ -59,8 +59,7 @@ class FastRcnn(Backbone):
 
     def __init__(self, resnet: Any, image_size: int, hardware: Hardware) -> None:
         super().__init__(resnet.pretrained_cfg["mean"], resnet.pretrained_cfg["std"], image_size, hardware)
-        _fold_batch_norms(resnet)
-        resnet.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)
+        freeze(resnet, hardware)
         stem = resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool
         self.trunk = nn.Sequential(*stem, resnet.layer1, resnet.layer2, resnet.layer3)
         self.head = resnet.layer4
@@ -173,14 +172,3 @@ def _align(feature_map: Tensor, boxes: Tensor, side: int) -> Tensor:
     # A box with no width would get no sampling points, and so no features.
     boxes = torch.cat([boxes[:, :2], torch.maximum(boxes[:, 2:], boxes[:, :2] + 1e-3)], dim=1)
     return roi_align(feature_map, [boxes], output_size=[side, side], aligned=True)
-
-
-def _fold_batch_norms(module: nn.Module) -> None:
-    """Merge each batch norm into the convolution before it. timm's ResNets declare their layers in running order."""
-    children = list(module.named_children())
-    for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
-        if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-            setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
-            setattr(module, norm_name, nn.Identity())
-    for child in module.children():
-        _fold_batch_norms(child)

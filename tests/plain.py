@@ -60,13 +60,13 @@ class PlainEmbeddings(nn.Module):
     def __init__(self, architecture):
         super().__init__()
         shape, width = architecture.encoder, architecture.encoder.width
-        self.tags = architecture.tags
+        self.tags, self.frequencies = architecture.tags, architecture.geometry_frequencies
         self.words = nn.Embedding(shape.vocabulary, width)
         self.positions = nn.Embedding(shape.positions, width)
         self.segments = nn.Embedding(3, width)
         self.region_word = nn.Embedding(1, width)
         self.end_word = nn.Embedding(1, width)
-        self.region = nn.Linear(2048 + architecture.feature_width, width)
+        self.region = nn.Linear(8 * self.frequencies + architecture.feature_width, width)
         self.text_visual_norm = nn.LayerNorm(width, shape.norm_epsilon)
         self.region_visual_norm = nn.LayerNorm(width, shape.norm_epsilon)
         self.norm = nn.LayerNorm(width, shape.norm_epsilon)
@@ -76,7 +76,7 @@ class PlainEmbeddings(nn.Module):
         """-> [B, N, H] nodes; [B, N] masks of the real nodes and of the regions."""
         x1, y1, x2, y2 = batch.boxes[batch.region_mask].unbind(-1)
         coordinates = 100 * torch.stack([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1], dim=-1)
-        angles = coordinates[..., None] / 1000 ** (torch.arange(256, device=x1.device) / 256)
+        angles = coordinates[..., None] / 1000 ** (torch.arange(self.frequencies, device=x1.device) / self.frequencies)
         geometry = torch.cat([angles.sin(), angles.cos()], dim=-1).flatten(-2)
         described = self.region(self.dropout(torch.cat([geometry, batch.features[batch.region_mask]], dim=-1))).relu()
         visual = batch.boxes.new_zeros(*batch.region_mask.shape, described.shape[1])

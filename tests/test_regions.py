@@ -7,8 +7,8 @@ import timm
 import torch
 from helpers import editing, only_set, read_refer
 from PIL import Image
+from plain_features import plain_fast_rcnn
 from timm.models import save_for_hf
-from torchvision.ops import roi_align
 
 from vlg.pipeline.backbones import load_backbone
 from vlg.pipeline.pictures import open_picture
@@ -20,17 +20,6 @@ from vlg.pipeline.workspace import Workspace
 def extract(vlg, own_scenes, tiny_resnet):
     options = "--backbone", tiny_resnet, "--image-size", 64, "--shard-size", 5, "--precision", "fp32"
     return lambda *more, run=vlg.json: run("extract-rois", own_scenes, *options, *more)
-
-
-def plain_fast_rcnn(network, picture, boxes, size):
-    """The network as timm made it; `size` is the (width, height) to scale the picture to."""
-    mean, std = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-    pixels = torch.from_numpy(np.array(picture.resize(size, Image.Resampling.BILINEAR))).permute(2, 0, 1) / 255
-    with torch.no_grad():
-        stem = network.maxpool(network.act1(network.bn1(network.conv1(((pixels - mean) / std)[None]))))
-        feature_map = network.layer3(network.layer2(network.layer1(stem)))
-        scaled = torch.from_numpy(boxes) * torch.tensor([size[0] / picture.width, size[1] / picture.height] * 2)
-        return network.layer4(roi_align(feature_map, [scaled], 14, 1 / 16, aligned=True)).mean(dim=(2, 3)).numpy()
 
 
 def test_stored_features_are_fast_rcnns_for_the_whole_image_and_each_box(extract, own_scenes, tiny_resnet, tmp_path):

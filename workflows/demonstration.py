@@ -9,10 +9,10 @@ from ..pipeline.files import atomically
 from ..pipeline.progress import log
 from ..report import describe
 
-SCENES = {"train": 700, "val": 60, "test": 100}
+SCENES = {"train": 600, "val": 60, "test": 100}
 BACKBONE = "timm/resnet18.a1_in1k"
 WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-SETTINGS = {"encoder": "google/bert_uncased_L-2_H-128_A-2", "learning_rate": "1e-3", "epochs": "6"}
+SETTINGS = {"encoder": "google/bert_uncased_L-2_H-128_A-2", "learning_rate": "1e-3", "epochs": "4"}
 
 
 def demo(*, workdir: str | Path = "vlg-demo", device: str = "auto", precision: str = "auto") -> Evaluation:

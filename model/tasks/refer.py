@@ -29,7 +29,7 @@ class ReferModel(nn.Module):
         self.head = nn.Sequential(nn.Linear(encoder.width, encoder.width), nn.GELU(), nn.Linear(encoder.width, 1))
 
     def initialise(self, recipe: Recipe) -> None:
-        """The authors' starting values, but for what the recipe changes. Pretrained weights are then loaded over them."""
+        """Starting values as the authors have them, or as the recipe says. Pretrained weights go over them."""
         for name, parameter in self.named_parameters():
             if name.endswith("bias") or "visual_norm" in name:  # BERT at first sees only what it knows
                 nn.init.zeros_(parameter)

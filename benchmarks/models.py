@@ -1,0 +1,104 @@
+"""The inner loops of training and scoring, in sentences per second: vlg's, and the plain version's."""
+
+import time
+
+import torch
+from made_up import BERT_BASE_6, BERT_TINY, random_model
+from plain import PlainModel, pad, plain_loss
+
+from vlg.model import RECIPES
+from vlg.model.architecture import Architecture
+from vlg.model.data import Data
+from vlg.model.lexicon import Lexicon
+from vlg.model.loop import Learner
+from vlg.model.ranks import Ranks
+from vlg.model.session import SCORING_BATCH
+from vlg.model.stream import Stream
+from vlg.model.tasks import refer
+from vlg.pipeline.hardware import Hardware, has_bfloat16
+from vlg.pipeline.vectors import count_strings
+from vlg.pipeline.workspace import Workspace
+
+from .inputs import FEATURE_WIDTH
+
+RECIPE = RECIPES["clip-output-mask"]
+ENCODERS = {"paper size": BERT_BASE_6, "2-layer": BERT_TINY}
+AUTHORS_BATCH = 16  # four are accumulated into a step
+WARM_UP = 1  # steps that are not timed
+
+
+def native_bfloat16(device):
+    return has_bfloat16(torch.device(device))
+
+
+def open_stream(workdir, split, device):
+    """Training examples come shuffled, and the others in stored order, for both sides alike."""
+    from vlg.model.pretrained import load_tokenizer
+
+    data = Data.for_recipe(Workspace(workdir), RECIPE, None, [])
+    words, names = count_strings(data.corpus, data.regions)
+    lexicon = Lexicon.build(load_tokenizer("google/bert_uncased_L-2_H-128_A-2", BERT_TINY), [*words, *names], 500)
+    if split == "train":
+        return Stream(data, lexicon, split, RECIPE.batch_size, device, seed=0)
+    return Stream(data, lexicon, split, SCORING_BATCH[device.type], device)
+
+
+def timed(work, items, device):
+    """Seconds for all but the first few items."""
+    for number, item in enumerate(items):
+        if number == WARM_UP:
+            getattr(torch, device.type).synchronize()
+            started = time.perf_counter()
+        work(number, item)
+    getattr(torch, device.type).synchronize()
+    return time.perf_counter() - started
+
+
+def vlg_rate(stream, encoder, steps, hardware, workers=0):
+    """With streaming from the shards. It trains on the split called train, and scores any other."""
+    model = random_model(RECIPE, encoder, FEATURE_WIDTH)
+    model.initialise(RECIPE)
+    batches = stream.batches(steps, workers)
+    if stream.split == "train":
+        model.embeddings.train_only(torch.from_numpy(stream.lexicon.used_ids()))
+        learner = Learner(model, refer.LOSSES[RECIPE.loss], RECIPE, hardware, Ranks())
+        seconds = timed(lambda step, batch: learner.learn(batch, step, 1e-5), batches, hardware.device)
+    else:
+        model.to(hardware.device).eval()
+        with torch.no_grad(), hardware.autocast():
+            seconds = timed(lambda _, batch: refer.choose(model(batch), batch), batches, hardware.device)
+    return sum(map(stream.size_of, steps[WARM_UP:])) / seconds
+
+
+def plain_rate(stream, encoder, steps, hardware):
+    """The same examples in batches of 16, padded and on the device beforehand, so that loading costs it nothing."""
+    model = PlainModel(Architecture.of(RECIPE, encoder, FEATURE_WIDTH, 1)).to(hardware.device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+
+    def parts(step):
+        samples = stream.samples(step)
+        starts = range(0, len(samples), AUTHORS_BATCH)
+        return [pad(samples[start : start + AUTHORS_BATCH]).map(lambda t: t.to(hardware.device)) for start in starts]
+
+    def learn(_, batches):
+        for batch in batches:
+            with hardware.autocast():
+                logits = model(batch)
+            (plain_loss(RECIPE.loss, logits, batch) / len(batches)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    def score(_, batches):
+        with torch.no_grad(), hardware.autocast():
+            return [model(batch).argmax(dim=1) for batch in batches]
+
+    model.train(stream.split == "train")
+    seconds = timed(learn if model.training else score, [parts(step) for step in steps], hardware.device)
+    return sum(map(stream.size_of, steps[WARM_UP:])) / seconds
+
+
+def rate_on_workspace(side, workdir, split, encoder, steps, precision):
+    # Choosing hardware also tunes the allocator, which is vlg's doing and so not for the plain side.
+    hardware = Hardware.choose("cpu", precision) if side == "vlg" else Hardware(torch.device("cpu"), precision)
+    stream = open_stream(workdir, split, hardware.device)
+    return (vlg_rate if side == "vlg" else plain_rate)(stream, ENCODERS[encoder], range(WARM_UP + steps), hardware)
