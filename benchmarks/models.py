@@ -11,8 +11,8 @@ from vlg.model.architecture import Architecture
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
 from vlg.model.loop import Learner
+from vlg.model.pretrained import load_tokenizer
 from vlg.model.ranks import Ranks
-from vlg.model.session import SCORING_BATCH
 from vlg.model.stream import Stream
 from vlg.model.tasks import refer
 from vlg.pipeline.hardware import Hardware, has_bfloat16
@@ -31,16 +31,11 @@ def native_bfloat16(device):
     return has_bfloat16(torch.device(device))
 
 
-def open_stream(workdir, split, device):
-    """Training examples come shuffled, and the others in stored order, for both sides alike."""
-    from vlg.model.pretrained import load_tokenizer
-
+def open_stream(workdir, split, shuffled, device):
     data = Data.for_recipe(Workspace(workdir), RECIPE, None, [])
     words, names = count_strings(data.corpus, data.regions)
     lexicon = Lexicon.build(load_tokenizer("google/bert_uncased_L-2_H-128_A-2", BERT_TINY), [*words, *names], 500)
-    if split == "train":
-        return Stream(data, lexicon, split, RECIPE.batch_size, device, seed=0)
-    return Stream(data, lexicon, split, SCORING_BATCH[device.type], device)
+    return Stream(data, lexicon, split, RECIPE.batch_size, device, seed=0 if shuffled else None)
 
 
 def timed(work, items, device):
@@ -54,12 +49,12 @@ def timed(work, items, device):
     return time.perf_counter() - started
 
 
-def vlg_rate(stream, encoder, steps, hardware, workers=0):
-    """With streaming from the shards. It trains on the split called train, and scores any other."""
+def vlg_rate(stream, learns, encoder, steps, hardware, workers=0):
+    """With streaming from the shards."""
     model = random_model(RECIPE, encoder, FEATURE_WIDTH)
     model.initialise(RECIPE)
     batches = stream.batches(steps, workers)
-    if stream.split == "train":
+    if learns:
         model.embeddings.train_only(torch.from_numpy(stream.lexicon.used_ids()))
         learner = Learner(model, refer.LOSSES[RECIPE.loss], RECIPE, hardware, Ranks())
         seconds = timed(lambda step, batch: learner.learn(batch, step, 1e-5), batches, hardware.device)
@@ -70,7 +65,7 @@ def vlg_rate(stream, encoder, steps, hardware, workers=0):
     return sum(map(stream.size_of, steps[WARM_UP:])) / seconds
 
 
-def plain_rate(stream, encoder, steps, hardware):
+def plain_rate(stream, learns, encoder, steps, hardware):
     """The same examples in batches of 16, padded and on the device beforehand, so that loading costs it nothing."""
     model = PlainModel(Architecture.of(RECIPE, encoder, FEATURE_WIDTH, 1)).to(hardware.device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
@@ -92,13 +87,14 @@ def plain_rate(stream, encoder, steps, hardware):
         with torch.no_grad(), hardware.autocast():
             return [model(batch).argmax(dim=1) for batch in batches]
 
-    model.train(stream.split == "train")
-    seconds = timed(learn if model.training else score, [parts(step) for step in steps], hardware.device)
+    model.train(learns)
+    seconds = timed(learn if learns else score, [parts(step) for step in steps], hardware.device)
     return sum(map(stream.size_of, steps[WARM_UP:])) / seconds
 
 
-def rate_on_workspace(side, workdir, split, encoder, steps, precision):
+def rate_on_workspace(workdir, split, shuffled, encoder, steps, side, precision):
     # Choosing hardware also tunes the allocator, which is vlg's doing and so not for the plain side.
     hardware = Hardware.choose("cpu", precision) if side == "vlg" else Hardware(torch.device("cpu"), precision)
-    stream = open_stream(workdir, split, hardware.device)
-    return (vlg_rate if side == "vlg" else plain_rate)(stream, ENCODERS[encoder], range(WARM_UP + steps), hardware)
+    stream = open_stream(workdir, split, shuffled, hardware.device)
+    rate = vlg_rate if side == "vlg" else plain_rate
+    return rate(stream, split == "train", ENCODERS[encoder], range(WARM_UP + steps), hardware)

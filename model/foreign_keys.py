@@ -39,7 +39,7 @@ def translate(state: Mapping[str, Tensor], rules: Sequence[Rule], source: str) -
         match, target = next(matches, (None, DROP))
         if match is None:
             unexplained.append(key)
-        elif target is DROP:
+        elif target is None:
             dropped.append(key)
         else:
             renamed = {match.expand(target): tensor} if isinstance(target, str) else target(tensor)

@@ -58,10 +58,10 @@ def start_from_bert(name: str) -> Start:
 
 def load_tokenizer(name: str, encoder: EncoderShape) -> str:
     """A BERT tokenizer, from a hub name or a folder, as the JSON that the `tokenizers` library reads."""
-    from transformers import BertTokenizerFast
+    from transformers import AutoTokenizer
 
     with loading(name, "tokenizer"):
-        tokenizer = BertTokenizerFast.from_pretrained(name)
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, tokenizer_type="bert")
     # A folder with no vocabulary yields just the special tokens. Some models pad their table a little.
     if not encoder.vocabulary * 0.9 <= len(tokenizer) <= encoder.vocabulary:
         raise UserError(f"The tokenizer {name} has {len(tokenizer):,} tokens, and the model {encoder.vocabulary:,}.")

@@ -124,7 +124,7 @@ class TransformersMap(PooledMap):
     def __init__(self, name: str, image_size: int, hardware: Hardware) -> None:
         from transformers import AutoImageProcessor, AutoModel
 
-        processor = AutoImageProcessor.from_pretrained(name)
+        processor: Any = AutoImageProcessor.from_pretrained(name)
         network = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
         network = getattr(network, "vision_model", network)
         super().__init__(network, processor.image_mean, processor.image_std, image_size, hardware)

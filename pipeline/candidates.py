@@ -44,7 +44,7 @@ def coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Coverage]:
         shares = np.add.reduceat(right.values, right.offsets[:-1], dtype=np.int64) / right.lengths
         for split in corpus_shard.facts["splits"]:
             own = shares[targets.rows_of(split, corpus_shard.facts["splits"])]
-            totals[split] += len(own), np.count_nonzero(own), own.sum()
+            totals[split] += np.array([len(own), np.count_nonzero(own), own.sum()])
     splits = {
         split: Coverage(int(count), percent(covered / count), percent(lucky / count))
         for split, (count, covered, lucky) in sorted(totals.items())

@@ -19,7 +19,7 @@ from .ingest import IMAGES_PER_SHARD, ingest
 from .pictures import find_pictures, open_picture
 from .ragged import Ragged
 from .readers import find_source
-from .runner import Runner, shared_model
+from .runner import Runner, shared_model, worker_threads
 from .shards import Shard, ShardSet
 from .tables import Boxes, Features, Names, number_strings
 from .workspace import Workspace, choose
@@ -175,7 +175,7 @@ class _Extractor:
         # A picture per core beats all cores on each picture: no core idles through decoding or small layers.
         threads = torch.get_num_threads()
         with shared_model(_Extractor.load, self) as backbone:
-            pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+            pool = ThreadPoolExecutor(worker_threads() or threads, initializer=torch.set_num_threads, initargs=(1,))
             try:
                 described = [rows for rows in pool.map(describe, range(len(file_names))) if rows is not None]
             finally:

@@ -1,8 +1,9 @@
 """Run a stage's shards through Dask, in this process or on a cluster."""
 
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -59,6 +60,14 @@ def _run_on_cluster(address: str, tasks: Sequence[Callable[[], Any]], on_result:
                     "Several Dask workers died on one shard. See their logs; memory is the usual cause."
                 ) from error
             finished.release()  # else the loss of its worker would have it computed again
+
+
+def worker_threads() -> int | None:
+    """The threads that this Dask worker was given, if we are in one. Dask tells numerical libraries to use just 1."""
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.get_worker().state.nthreads
+    return None
 
 
 _model_lock = threading.Lock()

@@ -1,0 +1,53 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from processes import free_port, output_of
+from safetensors.torch import load_file
+
+from vlg.pipeline.ingest import split_sizes
+from vlg.pipeline.workspace import Workspace
+
+
+def on_two_ranks(*arguments):
+    launch = "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()
+    return json.loads(
+        output_of(sys.executable, "-m", "torch.distributed.run", *launch, "-m", "--", "vlg.cli", *arguments, "--json")
+    )
+
+
+@pytest.mark.parametrize("loss", ["softmax", "bce"])
+def test_two_ranks_train_as_one_process_does(vlg, prepared, tiny_bert, loss):
+    # Two odd batches and then one of a single sentence, which leaves the second rank with nothing.
+    examples = split_sizes(Workspace(prepared).corpus())["train"]
+    batch_size = next(size for size in range(examples - 1, 1, -1) if examples % size == 1 and size % 2)
+    settings = f"encoder={tiny_bert}", f"loss={loss}", f"batch_size={batch_size}", "epochs=1", "learning_rate=1e-3"
+    train = "train", *(f"--set={setting}" for setting in settings), "--precision=fp32", "--workdir", prepared
+    alone, together = vlg.json(*train, "--run", "alone"), on_two_ranks(*train, "--run", "together")
+
+    folders = [Path(result["folder"]) for result in (alone, together)]
+    torch.testing.assert_close(*(load_file(folder / "last.safetensors") for folder in folders), atol=2e-5, rtol=0)
+    # Adam is blind to a gradient's scale, so that is checked apart.
+    first, second = (json.loads((folder / "metrics.jsonl").read_text().splitlines()[0]) for folder in folders)
+    assert (second["loss"], second["gradient_norm"]) == pytest.approx((first["loss"], first["gradient_norm"]), rel=1e-4)
+    assert together["val_accuracy"] == alone["val_accuracy"]
+
+
+def test_two_ranks_score_each_example_once(vlg, prepared, tiny_bert):
+    vlg.json("train", "--set", f"encoder={tiny_bert}", "--set", "steps=2", "--workdir", prepared)
+    # `test` is one batch, so the second rank has none.
+    evaluate = "eval", "--split", "train", "--split", "test", "--precision=fp32", "--workdir", prepared
+
+    def chosen(result):
+        lines = [
+            line for score in result["splits"].values() for line in Path(score["predictions"]).read_text().splitlines()
+        ]
+        return result, [(record["sentence_id"], record["box"]) for record in map(json.loads, lines)]
+
+    alone = chosen(vlg.json(*evaluate))
+    for score in alone[0]["splits"].values():
+        Path(score["predictions"]).unlink()
+    assert alone[0]["splits"]["test"]["examples"] <= 64
+    assert chosen(on_two_ranks(*evaluate)) == alone
