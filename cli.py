@@ -192,7 +192,7 @@ def import_checkpoint(**options: Any) -> object:
     return import_checkpoint(**options)
 
 
-@command("demo", workdir="vlg-demo")
+@command("demo", workdir="vlg-demo, or $VLG_WORKDIR")
 @device
 @precision
 def demo(**options: Any) -> object:

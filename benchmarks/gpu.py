@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import torch
 from made_up import random_model
-from plain import pad, plain_copy, plain_loss, plain_names
+from plain import pad, plain_copy, plain_loss, plain_names, worst_gradient_error
 
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
@@ -24,7 +24,7 @@ from vlg.pipeline.tables import Boxes, Edges, Names, Targets, Words
 
 from .inputs import FEATURE_WIDTH, made_up_features, write_set
 from .measuring import rate, table
-from .models import ENCODERS, RECIPE, WARM_UP, plain_rate, vlg_rate
+from .models import ENCODERS, RECIPE, plain_rate, vlg_rate
 
 IMAGES, SENTENCES_PER_IMAGE, SHARDS = 256, 7, 8  # per shard, as in RefCOCO+
 WORDS = [f"word{number}" for number in range(3000)]
@@ -64,7 +64,7 @@ def made_up_data(workdir):
 def check_parity(stream, encoder, hardware):
     """The model on the device against the plain version in float32 on the CPU."""
     model = random_model(replace(RECIPE, dropout=0.0), encoder, FEATURE_WIDTH)
-    plain, padded, batch = plain_copy(model), pad(stream.samples(0)), stream.batch(0).to(hardware.device)
+    plain, padded, batch = plain_copy(model), pad(stream.samples(0)), next(stream.batches([0]))
     expected = plain(padded)
     plain_loss(RECIPE.loss, expected, padded).backward()
     model.to(hardware.device)
@@ -72,24 +72,19 @@ def check_parity(stream, encoder, hardware):
         logits = model(batch)
     LOSSES[RECIPE.loss](logits, batch).backward()
 
-    gradients = plain_names({name: parameter.grad.cpu() for name, parameter in model.named_parameters()})
-    ours, theirs = (
-        torch.cat([part.flatten() for part in parts])
-        for parts in zip(
-            *((gradients[name], parameter.grad) for name, parameter in plain.named_parameters()), strict=True
-        )
-    )
     logit_error = float((logits.detach().cpu() - expected.detach()[padded.region_mask]).abs().max())
-    gradient_error = float((ours - theirs).norm() / theirs.norm())
-    print(f"{hardware.precision}: logits differ by {logit_error:.1e}, gradients by {gradient_error:.1e} of their norm")
-    return max(logit_error, gradient_error) < (1e-3 if hardware.precision == "fp32" else 0.1)
+    gradients = plain_names({name: parameter.grad.cpu() for name, parameter in model.named_parameters()})
+    gradient_error = worst_gradient_error(gradients, {name: value.grad for name, value in plain.named_parameters()})
+    print(f"{hardware.precision}: logits differ by {logit_error:.1e}, gradients by up to {gradient_error:.1%}")
+    logit_limit, gradient_limit = (1e-3, 0.01) if hardware.precision == "fp32" else (0.1, 0.5)
+    return logit_error < logit_limit and gradient_error < gradient_limit
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--encoder", choices=ENCODERS, default="paper size")
-    parser.add_argument("--steps", type=int, default=200, help="the plain version is timed on a tenth of them")
+    parser.add_argument("--steps", type=int, default=1000, help="the plain version is timed on a tenth of them")
     options = parser.parse_args()
     single, encoder = Hardware.choose(options.device, "fp32"), ENCODERS[options.encoder]
     device = single.device
@@ -102,13 +97,25 @@ def main():
         stream_of = partial(Stream, made_up_data(workdir), lexicon, "train", device=device, seed=0)
         agreements = [check_parity(stream_of(batch_size=8), encoder, hardware) for hardware in choices]
 
-        row = table("Sentences per second", "Work", "Precision", "Plain, fp32", "vlg", "Ratio")
-        steps, sample = range(WARM_UP + options.steps), range(WARM_UP + max(options.steps // 10, 1))
+        columns = (
+            "Work",
+            "Precision",
+            "Plain, 16 at a time",
+            "vlg",
+            "Its batch",
+            "Over plain fp32",
+            "At equal precision",
+        )
+        row = table("Sentences per second", *columns)
         for learns, batch_size in ((True, RECIPE.batch_size), (False, SCORING_BATCH[device.type])):
-            plain = plain_rate(stream_of(batch_size=RECIPE.batch_size), learns, encoder, sample, single)
+            plain = []
             for hardware in choices:
-                ours = vlg_rate(stream_of(batch_size=batch_size), learns, encoder, steps, hardware, workers)
-                row("train" if learns else "score", hardware.precision, rate(plain), rate(ours), f"{ours / plain:.1f}x")
+                plain.append(plain_rate(stream_of(batch_size=64), learns, encoder, -(-options.steps // 10), hardware))
+                ours = vlg_rate(stream_of(batch_size=batch_size), learns, encoder, options.steps, hardware, workers)
+                ratios = f"{ours / plain[0]:.1f}x", f"{ours / plain[-1]:.1f}x"
+                row(
+                    "train" if learns else "score", hardware.precision, rate(plain[-1]), rate(ours), batch_size, *ratios
+                )
     if not all(agreements):
         raise SystemExit("The model disagrees with the plain version.")
 

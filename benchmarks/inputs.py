@@ -25,7 +25,7 @@ class InOrder:
 
 def write_set(workdir, folder, settings, contents, store_kind="hdf5", inputs=""):
     """A shard set from one function per shard."""
-    jobs = [Job("made-up", make, 1) for make in contents]
+    jobs = [Job(str(number), make, 1) for number, make in enumerate(contents)]
     place = {"workdir": Path(workdir), "folder": folder, "store_kind": store_kind}
     return build(Plan(**place, settings=settings, inputs=inputs, jobs=jobs, unit="shards"), InOrder())[0]
 

@@ -1,6 +1,8 @@
 """The inner loops of training and scoring, in sentences per second: vlg's, and the plain version's."""
 
+import copy
 import time
+from itertools import islice
 
 import torch
 from made_up import BERT_BASE_6, BERT_TINY, random_model
@@ -24,7 +26,7 @@ from .inputs import FEATURE_WIDTH
 RECIPE = RECIPES["clip-output-mask"]
 ENCODERS = {"paper size": BERT_BASE_6, "2-layer": BERT_TINY}
 AUTHORS_BATCH = 16  # four are accumulated into a step
-WARM_UP = 1  # steps that are not timed
+WARM_UP = {"cpu": 1, "cuda": 20}  # untimed steps
 
 
 def native_bfloat16(device):
@@ -38,31 +40,34 @@ def open_stream(workdir, split, shuffled, device):
     return Stream(data, lexicon, split, RECIPE.batch_size, device, seed=0 if shuffled else None)
 
 
-def timed(work, items, device):
-    """Seconds for all but the first few items."""
-    for number, item in enumerate(items):
-        if number == WARM_UP:
-            getattr(torch, device.type).synchronize()
-            started = time.perf_counter()
+def timed(work, warm_up, items, device):
+    """Seconds for `items`, making them included."""
+    synchronize = getattr(torch, device.type).synchronize
+    for number, item in enumerate(warm_up):
         work(number, item)
-    getattr(torch, device.type).synchronize()
+    synchronize()
+    started = time.perf_counter()
+    for number, item in enumerate(items):
+        work(number, item)
+    synchronize()
     return time.perf_counter() - started
 
 
 def vlg_rate(stream, learns, encoder, steps, hardware, workers=0):
-    """With streaming from the shards."""
-    model = random_model(RECIPE, encoder, FEATURE_WIDTH)
+    """Streaming from the shards, with none loaded at the start."""
+    model, device = random_model(RECIPE, encoder, FEATURE_WIDTH), hardware.device
     model.initialise(RECIPE)
-    batches = stream.batches(steps, workers)
+    warm_up = copy.deepcopy(stream).batches(range(WARM_UP[device.type]))
+    batches = islice(stream.batches(range(steps), workers), steps)  # stops short of the workers' shutdown
     if learns:
         model.embeddings.train_only(torch.from_numpy(stream.lexicon.used_ids()))
         learner = Learner(model, refer.LOSSES[RECIPE.loss], RECIPE, hardware, Ranks())
-        seconds = timed(lambda step, batch: learner.learn(batch, step, 1e-5), batches, hardware.device)
+        seconds = timed(lambda step, batch: learner.learn(batch, step, 1e-5), warm_up, batches, device)
     else:
-        model.to(hardware.device).eval()
+        model.to(device).eval()
         with torch.no_grad(), hardware.autocast():
-            seconds = timed(lambda _, batch: refer.choose(model(batch), batch), batches, hardware.device)
-    return sum(map(stream.size_of, steps[WARM_UP:])) / seconds
+            seconds = timed(lambda _, batch: refer.choose(model(batch), batch), warm_up, batches, device)
+    return sum(map(stream.size_of, range(steps))) / seconds
 
 
 def plain_rate(stream, learns, encoder, steps, hardware):
@@ -88,8 +93,9 @@ def plain_rate(stream, learns, encoder, steps, hardware):
             return [model(batch).argmax(dim=1) for batch in batches]
 
     model.train(learns)
-    seconds = timed(learn if learns else score, [parts(step) for step in steps], hardware.device)
-    return sum(map(stream.size_of, steps[WARM_UP:])) / seconds
+    batches = [parts(step) for step in range(steps)]
+    seconds = timed(learn if learns else score, batches[: WARM_UP[hardware.device.type]], batches, hardware.device)
+    return sum(map(stream.size_of, range(steps))) / seconds
 
 
 def rate_on_workspace(workdir, split, shuffled, encoder, steps, side, precision):
@@ -97,4 +103,4 @@ def rate_on_workspace(workdir, split, shuffled, encoder, steps, side, precision)
     hardware = Hardware.choose("cpu", precision) if side == "vlg" else Hardware(torch.device("cpu"), precision)
     stream = open_stream(workdir, split, shuffled, hardware.device)
     rate = vlg_rate if side == "vlg" else plain_rate
-    return rate(stream, split == "train", ENCODERS[encoder], range(WARM_UP + steps), hardware)
+    return rate(stream, split == "train", ENCODERS[encoder], steps, hardware)

@@ -52,7 +52,7 @@ class Data:
                 f"The run was trained on regions from `--backbone {wanted['backbone']}{size}`, and cannot use "
                 f"{others or 'this workspace'}. Use regions that `vlg extract-rois` made with those options."
             )
-        region_set = open_regions(workspace, corpus, regions or fitting[0])
+        region_set = open_regions(workspace, corpus, regions, among=fitting)
         edge_sets = tuple(_edges_like(workspace, source) for source in trained_on["edges"])
         for edges in edge_sets:
             check_current(edges, corpus, region_set)

@@ -31,6 +31,7 @@ class Standing:
     """How far a run has come. It is saved with the last checkpoint."""
 
     step: int = 0
+    validated_step: int = 0
     best_step: int = 0
     best_accuracy: float | None = None
     seconds: float = 0.0
@@ -52,7 +53,7 @@ class Learner:
         self.parameters = dict(model.named_parameters())
         self.network = model
         if ranks.count > 1:
-            self.network = DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
+            self.network = DistributedDataParallel(model, gradient_as_bucket_view=True)
         self.optimizer = torch.optim.AdamW(
             self.parameters.values(), eps=ADAM_EPSILON, weight_decay=recipe.weight_decay, fused=True
         )
@@ -117,6 +118,8 @@ class Loop:
         """Carry on from `standing` to the end."""
         if self.ranks.leads:
             self.run.forget_metrics_after(self.standing.step)
+        if self._ends_epoch and self.standing.validated_step < self.standing.step:
+            self._finish_epoch()
         steps = range(self.standing.step, self.steps)
         batches = self.stream.batches(steps, self.workers)
         sizes = [self.stream.size_of(step) for step in range(self.steps)]
@@ -132,12 +135,11 @@ class Loop:
                 interval.examples += sizes[step]
                 self.standing.step = step + 1
 
-                ends_epoch = self.standing.step % self.stream.steps_per_epoch == 0 or self.standing.step == self.steps
-                if ends_epoch or self.standing.step % STEPS_PER_RECORD == 0:
+                if self._ends_epoch or self.standing.step % STEPS_PER_RECORD == 0:
                     note = f"epoch {self._epoch}/{self.epochs}  loss {self._record(interval, rate):.3f}"
-                    if ends_epoch:
+                    if self._ends_epoch:
                         self._finish_epoch()
-                    if ends_epoch or time.monotonic() - self._saved >= self.seconds_per_checkpoint:
+                    elif time.monotonic() - self._saved >= self.seconds_per_checkpoint:
                         self._save_last()
                     interval = _Interval()
                 advance(sizes[step], note)
@@ -146,6 +148,10 @@ class Loop:
     @property
     def _epoch(self) -> int:
         return math.ceil(self.standing.step / self.stream.steps_per_epoch)
+
+    @property
+    def _ends_epoch(self) -> bool:
+        return self.standing.step % self.stream.steps_per_epoch == 0 or self.standing.step == self.steps
 
     def _record(self, interval: "_Interval", rate: float) -> float:
         loss, norm = np.mean(self.ranks.gather(torch.stack(interval.figures).mean(dim=0).tolist()), axis=0).tolist()
@@ -163,6 +169,13 @@ class Loop:
         return loss
 
     def _finish_epoch(self) -> None:
+        try:
+            self._keep_if_best()
+            self.standing.validated_step = self.standing.step
+        finally:  # a failed validation must not cost the epoch
+            self._save_last()
+
+    def _keep_if_best(self) -> None:
         standing, accuracy = self.standing, None
         if self.validate:
             accuracy = self.validate()
@@ -170,9 +183,10 @@ class Loop:
             self._log(val_accuracy=accuracy)
             log.info("Epoch %d of %d: val accuracy %.2f%%", self._epoch, self.epochs, accuracy)
         if accuracy is None or standing.best_accuracy is None or accuracy > standing.best_accuracy:
-            standing.best_step, standing.best_accuracy = standing.step, accuracy
             if self.ranks.leads:
                 save_tensors(self.run.best, self.learner.model.state_dict(), {"step": standing.step})
+                self.run.mark_latest()
+            standing.best_step, standing.best_accuracy = standing.step, accuracy
 
     def _save_last(self) -> None:
         self._saved = time.monotonic()

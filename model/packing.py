@@ -17,7 +17,7 @@ from ..pipeline.ragged import all_pairs, offsets_of, ranges
 
 @dataclass(frozen=True)
 class Tensors:
-    """A record whose tensors, nested ones too, move together."""
+    """A record whose tensors, nested ones too, can be handled together."""
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         def apply(value: object) -> object:
@@ -27,12 +27,12 @@ class Tensors:
 
         return replace(self, **{name: apply(value) for name, value in vars(self).items()})
 
-    def to(self, device: torch.device) -> Self:
-        return self if device.type == "cpu" else self.map(lambda tensor: tensor.to(device, non_blocking=True))
-
-    def pin_memory(self) -> Self:
-        """What `DataLoader(pin_memory=True)` calls."""
-        return self.map(Tensor.pin_memory)
+    def tensors(self) -> list[Tensor]:
+        """In the order in which `map` visits them."""
+        found: list[Tensor] = []
+        for value in vars(self).values():
+            found += value.tensors() if isinstance(value, Tensors) else [value] * isinstance(value, Tensor)
+        return found
 
 
 def indices(values: np.ndarray) -> Tensor:

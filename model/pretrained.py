@@ -80,6 +80,8 @@ def new_model(recipe: Recipe, start: Start, feature_width: int, edge_channels: i
     encoder = replace(start.encoder, layers=min(recipe.layers or start.encoder.layers, start.encoder.layers))
     if encoder.layers < (recipe.layers or 0):
         log.info("The encoder has only %d layers, so all are kept.", encoder.layers)
+    if recipe.graph != "none" and any(layer >= encoder.layers for layer in recipe.mask_layers):
+        log.info("The encoder ends at layer %d, so the later mask_layers have no effect.", encoder.layers - 1)
     with torch.device("meta"):
         model = ReferModel(Architecture.of(recipe, encoder, feature_width, edge_channels))
     torch.manual_seed(recipe.seed)

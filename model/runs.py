@@ -1,6 +1,7 @@
 """A run's folder. It holds all that is needed to use the model, so it can be copied anywhere."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -98,5 +99,9 @@ class Run:
 
     def forget_metrics_after(self, step: int) -> None:
         """Drop what was logged after the checkpoint that training resumes from, a half-written line included."""
-        lines = self.metrics.read_text(encoding="utf-8").split("\n")[:-1] if self.metrics.exists() else []
-        write_text(self.metrics, "".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= step))
+        kept = []
+        for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
+            with suppress(ValueError):
+                if json.loads(line)["step"] <= step:
+                    kept.append(f"{line.decode()}\n")
+        write_text(self.metrics, "".join(kept))

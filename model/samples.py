@@ -56,7 +56,7 @@ class SampleTable:
         right: Ragged,
         edge_sets: Sequence[tuple[str, Edges]],
     ) -> None:
-        self._right = right
+        self.right = right
         self._images = words.example_images
         self._edge_sets = [(edge_type(type).expand, table.edges) for type, table in edge_sets]
         self._regions = _regions(lexicon, boxes, names, features)
@@ -81,7 +81,7 @@ class SampleTable:
         nodes, count = self._stored_nodes[example], self._stored_node_counts[example]
         parts = [expand(stored[example], nodes, count) for expand, stored in self._edge_sets]
         edges = np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0] if parts else None
-        return Sample(self._tokens[example], self._regions[self._images[example]], edges, self._right[example])
+        return Sample(self._tokens[example], self._regions[self._images[example]], edges, self.right[example])
 
 
 def load_shard(data: Data, lexicon: Lexicon, number: int, split: str) -> tuple[SampleTable, np.ndarray]:

@@ -1,5 +1,7 @@
 """Set up the model, streams and processes for training or for choosing boxes. This is where torch is first needed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +9,9 @@ import numpy as np
 import torch
 
 from ..pipeline.edges import edge_width
-from ..pipeline.errors import UserError
+from ..pipeline.errors import UserError, blame
 from ..pipeline.hardware import Hardware
-from ..pipeline.progress import log, progress
+from ..pipeline.progress import Advance, log, progress
 from ..pipeline.regions import feature_width
 from ..pipeline.vectors import count_strings
 from .data import Data
@@ -25,7 +27,7 @@ from .tasks import refer
 from .weights import Weights, load_best, load_tensors, model_around, read_tokenizer
 
 TRAIN, VAL = "train", "val"
-SCORING_BATCH = {"cpu": 64, "cuda": 512}
+SCORING_BATCH = {"cpu": 64, "cuda": 256}
 GPU_WORKERS = 4
 
 
@@ -41,16 +43,19 @@ class Session:
         self, run: Run, recipe: Recipe, origin: dict[str, Any], parent: Run | None, seconds_per_checkpoint: float
     ) -> tuple[Standing, int]:
         """Start the run, or carry on from its last checkpoint. Returns where it ended, and the model's parameters."""
-        with self.ranks.connected(self.hardware.device):
+        with self._connected():
             if run.last.exists():
                 model, tokenizer, standing, optimizer_state = _resume(run)
             else:
                 model, tokenizer = self._begin(recipe, origin, parent)
                 standing, optimizer_state = Standing(), {}
             lexicon = self._lexicon(tokenizer, model)
+            if len(set(self.ranks.gather(standing.step))) > 1:
+                raise UserError(f"The processes see different checkpoints in {run.folder}. They must share the folder.")
+            for split in (TRAIN, VAL):
+                Stream(self.data, lexicon, split, 1, self.hardware.device).check_lengths()
             if self.ranks.leads:
                 run.create(model.architecture, tokenizer, origin)
-                run.mark_latest()
 
             parameters = sum(parameter.numel() for parameter in model.parameters())
             model.embeddings.train_only(torch.from_numpy(lexicon.used_ids()))
@@ -75,7 +80,7 @@ class Session:
 
     def choose_with(self, run: Run, splits: list[str]) -> dict[str, Choices]:
         """What the run's best checkpoint picks for every example of those splits."""
-        with self.ranks.connected(self.hardware.device):
+        with self._connected():
             model = load_best(run).to(self.hardware.device)
             lexicon = self._lexicon(read_tokenizer(run), model)
             chosen = {}
@@ -84,7 +89,7 @@ class Session:
                     chosen[split] = self.choose(model, lexicon, split, advance)
         return chosen
 
-    def choose(self, model: refer.ReferModel, lexicon: Lexicon, split: str, advance: Any = None) -> Choices:
+    def choose(self, model: refer.ReferModel, lexicon: Lexicon, split: str, advance: Advance | None = None) -> Choices:
         """Processes take turns at the batches, so each example is scored exactly once."""
         device = self.hardware.device
         stream = Stream(self.data, lexicon, split, SCORING_BATCH[device.type], device)
@@ -103,6 +108,14 @@ class Session:
         if not np.isfinite(choices.scores).all():
             raise UserError("The model's scores are not finite. Train it again with a lower learning_rate.")
         return choices
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            with self.ranks.connected(self.hardware.device):
+                yield
+        except torch.OutOfMemoryError as error:
+            raise UserError("The GPU ran out of memory. Lower batch_size, or use more processes.") from error
 
     @property
     def _workers(self) -> int:
@@ -124,4 +137,5 @@ def _resume(run: Run) -> tuple[refer.ReferModel, str, Standing, Weights]:
     weights, notes = load_tensors(run.last)
     optimizer_state = {name: weights.pop(name) for name in list(weights) if name.startswith(OPTIMIZER_PREFIX)}
     log.info("Carrying on from step %s.", f"{notes['step']:,}")
-    return model_around(run.architecture(), weights), read_tokenizer(run), Standing(**notes), optimizer_state
+    with blame(f"{run.last} does not fit its run.json"):
+        return model_around(run.architecture(), weights), read_tokenizer(run), Standing(**notes), optimizer_state

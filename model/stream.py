@@ -17,6 +17,7 @@ from ..pipeline.ragged import offsets_of, ranges
 from .batch import MAX_STRETCH, Batch, collate
 from .data import Data
 from .lexicon import Lexicon
+from .parcel import Parcel
 from .ranks import Ranks
 from .samples import Sample, SampleTable, load_shard
 
@@ -24,7 +25,7 @@ WINDOW = 8  # shards shuffled together
 BATCHES_AHEAD = 16  # enough to cover the loading of a new window
 
 
-class Stream(Dataset[Batch | UserError]):
+class Stream(Dataset[Parcel | UserError]):
     """Batch `step` depends on the seed and `step` alone. That is all there is to resuming, and why any number of
     loader workers give the same batches.
     """
@@ -63,23 +64,29 @@ class Stream(Dataset[Batch | UserError]):
 
     def samples(self, step: int) -> list[Sample]:
         """Batch `step`, over all processes."""
-        loaded = ((self._shard(shard), number) for shard, number in self.places(step))
-        return [table[rows[number]] for (table, rows), number in loaded]
+        return [table[row] for table, row in self._examples(step)]
 
     def batch(self, step: int) -> Batch:
-        samples = self.samples(step)
-        own = samples[self.ranks.rank :: self.ranks.count]
+        examples = self._examples(step)
+        own = examples[self.ranks.rank :: self.ranks.count]
         # A process left without examples must still join the others' backward pass, so it takes one at no weight.
         # Gradients are averaged over processes, hence the count.
         weight = self.ranks.count if own else 0
         # A GPU would rather have one large rectangle than several launches.
-        batch = collate(own or samples[:1], MAX_STRETCH if self.device.type == "cpu" else math.inf)
-        candidates = sum(len(sample.right) for sample in samples)
-        return replace(batch, example_weight=weight / len(samples), candidate_weight=weight / candidates)
+        stretch = MAX_STRETCH if self.device.type == "cpu" else math.inf
+        batch = collate([table[row] for table, row in own or examples[:1]], stretch)
+        candidates = sum(len(table.right[row]) for table, row in examples)
+        return replace(batch, example_weight=weight / len(examples), candidate_weight=weight / candidates)
 
-    def __getitem__(self, step: int) -> Batch | UserError:
+    def check_lengths(self) -> None:
+        """Refuse an overlong sentence now, and not hours into a run. No sentence has more pieces than bytes."""
+        for number, shard in enumerate(self.data.corpus.shards):
+            if self.counts[number] and shard.facts["longest_sentence_bytes"] > self.lexicon.max_pieces:
+                load_shard(self.data, self.lexicon, number, self.split)
+
+    def __getitem__(self, step: int) -> Parcel | UserError:
         try:
-            return self.batch(step)
+            return Parcel.of(self.batch(step))
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
 
@@ -98,22 +105,30 @@ class Stream(Dataset[Batch | UserError]):
             )
         else:
             made = self._made_in_thread(steps)
-        for batch in made:
-            if isinstance(batch, UserError):
-                raise batch
-            yield batch.to(self.device)
+        for parcel in made:
+            if isinstance(parcel, UserError):
+                raise parcel
+            yield parcel.open(self.device)
 
-    def _made_in_thread(self, steps: Sequence[int]) -> Iterator[Batch]:
+    def _made_in_thread(self, steps: Sequence[int]) -> Iterator[Parcel]:
+        def make(step: int) -> Parcel:
+            parcel = Parcel.of(self.batch(step))
+            return parcel.pin_memory() if self.device.type == "cuda" else parcel
+
         pool = ThreadPoolExecutor(1)
-        futures = (pool.submit(self.batch, step) for step in steps)
+        futures = (pool.submit(make, step) for step in steps)
         try:
             ahead = deque(islice(futures, BATCHES_AHEAD))
             while ahead:
-                batch = ahead.popleft().result()
+                parcel = ahead.popleft().result()
                 ahead.extend(islice(futures, 1))
-                yield batch
+                yield parcel
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _examples(self, step: int) -> list[tuple[SampleTable, int]]:
+        loaded = ((self._shard(shard), number) for shard, number in self.places(step))
+        return [(table, rows[number]) for (table, rows), number in loaded]
 
     def _shard(self, number: int) -> tuple[SampleTable, np.ndarray]:
         if number not in self._loaded:

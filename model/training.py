@@ -48,10 +48,13 @@ def train(
     recipe_name, chosen = load_recipe(recipe, settings or {})
     data = Data.for_recipe(workspace, chosen, regions, [edges] if isinstance(edges, str) else edges)
     data.require("train")
-    parent = Run.find(workspace, chosen.init) if chosen.init else None
-    with FileDigests(workspace.root / "digests.json") as digests:
-        start = digests.of_model(str(parent.best) if parent else chosen.encoder)
-    origin = {"recipe": chosen.as_dict(), "start_digest": start, "data_digest": data.digest()}
+    if run and Run.named(workspace, run).last.exists():  # it no longer needs what it started from
+        parent, start = None, Run.named(workspace, run).manifest()["start_digest"]
+    else:
+        parent = Run.find(workspace, chosen.init) if chosen.init else None
+        with FileDigests(workspace.root / "digests.json") as digests:
+            start = digests.of_model(str(parent.best) if parent else chosen.encoder)
+    origin = {"recipe": chosen.as_dict(), "precision": precision, "start_digest": start, "data_digest": data.digest()}
     target = Run.named(workspace, run or f"{recipe_name}-{fingerprint(origin)[:8]}")
 
     with locked(target.folder) if ranks.leads else nullcontext():
@@ -79,6 +82,7 @@ def train(
         }
         if ranks.leads:
             write_manifest(target.result, figures)
+            target.mark_latest()
     return TrainingResult(target.name, str(target.folder), **figures)
 
 
@@ -92,4 +96,4 @@ def _check_same_run(run: Run, origin: dict[str, Any]) -> None:
         raise UserError(f"The run {run.name} exists, and differs in: {listing(differences)}. Give another --run.")
 
 
-_ORIGINS = {"start_digest": "the starting weights", "data_digest": "the data"}
+_ORIGINS = {"precision": "--precision", "start_digest": "the starting weights", "data_digest": "the data"}

@@ -1,6 +1,7 @@
 """Models in and out of safetensors files."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from ..pipeline.errors import blame
@@ -23,10 +25,13 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any
     with atomically(path) as partial, blame(f"Cannot write {path}"):
         contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
         save_file(contiguous, partial, {"vlg": json.dumps(notes)})
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())  # else a power cut could leave a hollow file in place of the last good one
 
 
 def load_tensors(path: Path) -> tuple[Weights, dict[str, Any]]:
-    with blame(f"Cannot read the checkpoint {path}", "Restore it, or train again."), safe_open(path, "pt") as file:
+    mend = "Restore it, or delete its folder to train the run afresh."
+    with blame(f"Cannot read the checkpoint {path}", mend), safe_open(path, "pt") as file:
         names = file.keys()
         return {name: file.get_tensor(name).clone() for name in names}, json.loads(file.metadata()["vlg"])
 
@@ -46,4 +51,5 @@ def load_best(run: Run) -> ReferModel:
 
 
 def read_tokenizer(run: Run) -> str:
-    return run.tokenizer.read_text(encoding="utf-8")
+    with blame(f"Cannot read {run.tokenizer}"):
+        return Tokenizer.from_file(str(run.tokenizer)).to_str()

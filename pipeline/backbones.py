@@ -128,7 +128,7 @@ class TransformersMap(PooledMap):
         network = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
         network = getattr(network, "vision_model", network)
         super().__init__(network, processor.image_mean, processor.image_std, image_size, hardware)
-        if hasattr(network.config, "num_attention_heads"):  # a plain ViT
+        if hasattr(network.config, "patch_size") and not hasattr(network.config, "depths"):  # a ViT with no stages
             self.stride = network.config.patch_size
         resizable = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resizable else {}
@@ -148,10 +148,14 @@ def load_backbone(name: str, image_size: int, device: str, precision: str) -> Ba
     with loading(name, "backbone"):
         timm_name = _timm_name(name)
         if timm_name is None:
-            return TransformersMap(name, image_size, hardware)
-        network = timm.create_model(timm_name, pretrained=True).eval()
-        kind = FastRcnn if isinstance(network, ResNet) else TimmMap
-        return kind(network, image_size, hardware)
+            backbone: Backbone = TransformersMap(name, image_size, hardware)
+        else:
+            network = timm.create_model(timm_name, pretrained=True).eval()
+            if isinstance(network, ResNet):
+                return FastRcnn(network, image_size, hardware)
+            backbone = TimmMap(network, image_size, hardware)
+        backbone(Image.new("RGB", (4, 3)), np.array([[0, 0, 1, 1]], np.float32))  # not every design has a final map
+        return backbone
 
 
 def _timm_name(name: str) -> str | None:

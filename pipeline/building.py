@@ -1,6 +1,7 @@
 """Bring a shard set up to date: keep the shards whose inputs are unchanged, and make the rest."""
 
 import json
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .files import remove_partials, write_manifest
+from .files import remove, remove_partials, write_manifest
 from .progress import progress
 from .runner import Runner
 from .shards import MANIFEST, Shard, ShardSet, checksum
 from .tables import Arrays, Table
+from .workspace import Workspace
 
 JOURNAL = "journal.jsonl"  # receipts of the shards finished since the manifest was written
 
@@ -48,40 +50,51 @@ class Plan:
 def build(plan: Plan, runner: Runner) -> tuple[ShardSet, int]:
     """The finished set, and the total size of the jobs that had to run. The caller holds the workspace's lock.
 
-    The old manifest and its shards stay whole until the new manifest has replaced it.
+    A new shard gets a name that was never used, so the old set stays whole until the new manifest replaces it.
     """
     path = plan.workdir / plan.folder
     previous = ShardSet.open(plan.workdir, plan.folder)
     recorded = [*(previous.shards if previous else []), *_read_journal(plan)]
-    names = [f"{number:05d}-{job.inputs}" for number, job in enumerate(plan.jobs)]
-    jobs = dict(zip(names, plan.jobs, strict=True))
-    reusable = _intact([shard for shard in recorded if shard.name in jobs and plan.accepts(shard)])
+    jobs = {job.inputs: job for job in plan.jobs}
+    intact = _intact([shard for shard in recorded if shard.inputs in jobs and plan.accepts(shard)])
+    reusable = {shard.inputs: shard for shard in reversed(intact)}  # the manifest's before the journal's
+    finished = {shard.inputs: shard for shard in reversed(intact) if shard.store_kind == plan.store_kind}
 
-    finished = {shard.name: shard for shard in reusable if shard.store_kind == plan.store_kind}
-    elsewhere = {shard.name: shard for shard in reusable}
-    missing = [name for name in names if name not in finished]
+    missing = [job for job in jobs.values() if job.inputs not in finished]
     if missing:
-        blanks = [Shard(plan.workdir, plan.folder, name, plan.store_kind, {}, {}) for name in missing]
-        tasks = [partial(_write, blank, elsewhere.get(blank.name) or jobs[blank.name].make) for blank in blanks]
+        attempt, tasks = uuid.uuid4().hex[:6], []
+        for job in missing:
+            blank = Shard(plan.workdir, plan.folder, f"{job.inputs}-{attempt}", job.inputs, plan.store_kind, {}, {})
+            tasks.append(partial(_write, blank, reusable.get(job.inputs) or job.make))
         path.mkdir(parents=True, exist_ok=True)
-        with progress(plan.folder, sum(jobs[name].size for name in missing), plan.unit) as advance:
+        with progress(plan.folder, sum(job.size for job in missing), plan.unit) as advance:
 
             def record(shard: Shard) -> None:
-                finished[shard.name] = shard
+                finished[shard.inputs] = shard
                 with (path / JOURNAL).open("a", encoding="utf-8") as journal:
                     journal.write("\n" + json.dumps(shard.receipt()))
-                advance(jobs[shard.name].size)
+                advance(jobs[shard.inputs].size)
 
             runner.run(tasks, record)
 
-    result = ShardSet(plan.workdir, plan.folder, plan.settings, plan.inputs, [finished[name] for name in names])
+    shards = [finished[job.inputs] for job in plan.jobs]
+    result = ShardSet(plan.workdir, plan.folder, plan.settings, plan.inputs, shards)
     if previous is None or result.manifest() != previous.manifest():
         write_manifest(path / MANIFEST, result.manifest())
-    for superseded in set(recorded) - set(result.shards):
-        superseded.store.delete(superseded.name)
-    remove_partials(path)
     (path / JOURNAL).unlink(missing_ok=True)
-    return result, sum(jobs[name].size for name in missing if name not in elsewhere)
+    _remove_unused(result)
+    return result, sum(job.size for job in missing if job.inputs not in reusable)
+
+
+def _remove_unused(current: ShardSet) -> None:
+    """Only inside the workspace: in an object store, a copy of the workspace may still use the shards."""
+    path = current.workdir / current.folder
+    used = {shard.store.locate(shard.name) for shard in current.shards}
+    unused = [file for file in path.iterdir() if file.suffix in (".h5", ".zarr") and str(file) not in used]
+    if unused and not Workspace(current.workdir).is_training():  # a trainer streams the shards that it began with
+        for file in unused:
+            remove(file)
+    remove_partials(path)
 
 
 def _read_journal(plan: Plan) -> list[Shard]:

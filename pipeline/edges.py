@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -42,20 +42,23 @@ def build_edges(
 ) -> EdgesResult:
     """Cache every example's edges, first embedding any word or name that has no vector yet."""
     workspace = Workspace(workdir)
-    corpus, regions = named_regions(workspace)
+    workspace.corpus()  # fails before the lock would make the folder
     with workspace.writing() as digests:
+        corpus, regions = named_regions(workspace)
         vectors, summary = update_vectors(workspace, corpus, regions, digests, type, model, device, scheduler)
+        # Every job carries these, so without their lists of strings.
+        cache = tuple(replace(shard, facts={"model_digest": vectors.model_digest}) for shard in vectors.shards)
         jobs = [
             Job(
                 inputs=fingerprint(vectors.inputs, corpus_shard.digest(Words), region_shard.digest(Names)),
-                make=partial(_contents, type, tuple(vectors.shards), corpus_shard, region_shard),
+                make=partial(_contents, type, cache, corpus_shard, region_shard),
                 size=sum(corpus_shard.facts["splits"].values()),
             )
             for corpus_shard, region_shard in zip(corpus.shards, regions.shards, strict=True)
         ]
         plan = Plan(
             workdir=workspace.root,
-            folder=workspace.folder_for("edges", vectors.name, vectors.settings),
+            folder=f"edges/{vectors.name}",
             store_kind=corpus.store_kind,
             settings=vectors.settings,
             inputs=_inputs(corpus, regions),
@@ -80,6 +83,8 @@ def connect(type: str, table: VectorTable, words: Words, names: Names) -> Edges:
 def open_edges(workspace: Workspace, corpus: ShardSet, regions: ShardSet, name: str | None, type: str) -> ShardSet:
     """The named edge set, or else the only one of that type ("any" allows all). Never stale."""
     candidates = [edges for edges in workspace.sets("edges") if name or type in ("any", edges.settings["type"])]
+    if name is None:
+        candidates = [edges for edges in candidates if edges.inputs == _inputs(corpus, regions)] or candidates
     command = f"vlg build-edges --type {'clip' if type == 'any' else type}"
     edges = choose(candidates, name, "--edges", f"The recipe needs edges that the workspace lacks. Run `{command}`.")
     if type not in ("any", edges.settings["type"]):
@@ -95,7 +100,7 @@ def check_current(edges: ShardSet, corpus: ShardSet, regions: ShardSet) -> None:
 
 def edge_source(edges: ShardSet) -> dict[str, str]:
     """The set's settings, with what identifies its word model wherever the files are kept."""
-    return {**edges.settings, "model_digest": edges.shards[0].facts["model_digest"]}
+    return {**edges.settings, "model_digest": edges.model_digest}
 
 
 def command_for(settings: dict[str, str]) -> str:

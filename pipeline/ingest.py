@@ -30,15 +30,16 @@ def ingest(
 ) -> ShardSet:
     """The corpus of `source`. Its files are read only if they have changed."""
     previous = ShardSet.open(workspace.root, CORPUS)
-    store_kind = store_kind or (previous.store_kind if previous else DEFAULT_STORE)
+    store_kind = (store_kind or "").rstrip("/") or (previous.store_kind if previous else DEFAULT_STORE)
     inputs = fingerprint([digests.of_file(file) for file in source.files])
-    if previous and (previous.inputs, previous.store_kind) == (inputs, store_kind) and previous.is_untouched():
+    known_as = previous and (previous.settings["dataset"], previous.inputs, previous.store_kind)
+    if previous and known_as == (source.name, inputs, store_kind) and previous.is_untouched():
         return previous
 
     with _without_garbage_collection():
         corpus = read_corpus(source)
         # A corpus that nothing was built on, say after a wrong --images, is not worth defending.
-        if previous and previous.inputs != inputs and workspace.sets("regions"):
+        if previous and previous.inputs != inputs and any(workspace.root.glob("regions/*/*")):
             _check_same_dataset(workspace, previous, source, corpus.images)
         jobs = [
             Job(fingerprint(inputs, [image.id for image in images]), partial(_contents, images), len(images))
@@ -132,5 +133,6 @@ def _contents(images: list[Image]) -> Contents:
         "image_ids": [image.id for image in images],
         "file_names": [image.file_name for image in images],
         "splits": dict(splits),
+        "longest_sentence_bytes": max((len(example.text.encode()) for example in examples), default=0),
     }
     return tables, facts

@@ -28,7 +28,7 @@ def progress(label: str, total: int, unit: str, done: int = 0) -> Iterator[Advan
         done += amount
         rate = (done - done_before) / max(time.monotonic() - started, 1e-6)
         left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
-        parts = [f"{done / total:.0%}", note, f"{rate:,.{int(rate < 100)}f} {unit}/s", f"{left} left"]
+        parts = [f"{done / max(total, 1):.0%}", note, f"{rate:,.{int(rate < 100)}f} {unit}/s", f"{left} left"]
         return "  ".join(filter(None, parts))
 
     def write_line(amount: int, note: str = "") -> None:

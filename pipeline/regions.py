@@ -1,7 +1,6 @@
 """The `extract-rois` stage: each image's candidate boxes, with their names and features."""
 
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,14 +11,15 @@ import numpy as np
 from .building import Contents, Job, Plan, build
 from .candidates import Coverage, coverage
 from .corpus import UNNAMED
-from .errors import UserError, listing
+from .errors import UserError
+from .extractor import Extractor
 from .files import fingerprint
 from .hub import model_name, short_name
 from .ingest import IMAGES_PER_SHARD, ingest
-from .pictures import find_pictures, open_picture
+from .pictures import find_pictures
 from .ragged import Ragged
 from .readers import find_source
-from .runner import Runner, shared_model, worker_threads
+from .runner import Runner
 from .shards import Shard, ShardSet
 from .tables import Boxes, Features, Names, number_strings
 from .workspace import Workspace, choose
@@ -73,26 +73,28 @@ def extract_rois(
         file_names = [name for shard in corpus.shards for name in shard.facts["file_names"]]
         extractor, picture_digests = None, {}
         if has_pixels:
-            folder, found = find_pictures(file_names, [Path(images)] if images else source.picture_folders, digests)
+            pictures, found = find_pictures(file_names, [Path(images)] if images else source.picture_folders, digests)
             picture_digests = dict(zip(file_names, found, strict=True))
-            extractor = _Extractor(folder, backbone, digests.of_model(backbone), image_size, device, precision)
+            extractor = Extractor(pictures, backbone, digests.of_model(backbone), image_size, device, precision)
 
-        jobs = []
-        for shard in corpus.shards:
-            pictures = [picture_digests.get(name) for name in shard.facts["file_names"]]
-            network = extractor and (extractor.backbone_digest, image_size)
-            inputs = fingerprint(shard.digest(Boxes, Names), pictures, network)
-            jobs.append(Job(inputs, partial(_contents, shard, extractor), len(pictures)))
         label = f"{short_name(backbone)}-{image_size}" if has_pixels else NO_BACKBONE
+        model_digest = extractor.model_digest if extractor else NO_BACKBONE
+        folder = workspace.folder_for("regions", label, settings, model_digest)
+
+        def accepts(shard: Shard) -> bool:
+            return precision == "auto" or shard.facts.get("precision", precision) == precision
+
+        previous = ShardSet.open(workspace.root, folder)
+        donors = {old.facts["features_from"]: old for old in (previous.shards if previous else []) if accepts(old)}
         plan = Plan(
             workdir=workspace.root,
-            folder=workspace.folder_for("regions", label, settings),
+            folder=folder,
             store_kind=corpus.store_kind,
             settings=settings,
-            inputs=corpus.digest(Boxes, Names),
-            jobs=jobs,
+            inputs=_inputs(corpus),
+            jobs=[_job(shard, extractor, picture_digests, donors) for shard in corpus.shards],
             unit="images",
-            accepts=lambda shard: precision == "auto" or shard.facts.get("precision", precision) == precision,
+            accepts=accepts,
         )
         regions, extracted = build(plan, Runner(scheduler))
         resized = sum(shard.facts.get("resized", 0) for shard in regions.shards)
@@ -112,21 +114,23 @@ def extract_rois(
         )
 
 
-def open_regions(workspace: Workspace, corpus: ShardSet, name: str | None) -> ShardSet:
+def open_regions(workspace: Workspace, corpus: ShardSet, name: str | None, among: list[str] | None = None) -> ShardSet:
     """The named region set, or else the only one. Never stale."""
-    regions = choose(workspace.sets("regions"), name, "--regions", NO_REGIONS)
+    candidates = [regions for regions in workspace.sets("regions") if among is None or regions.name in among]
+    current = [regions for regions in candidates if is_current(regions, corpus)]
+    regions = choose(current if current and not name else candidates, name, "--regions", NO_REGIONS)
     if not is_current(regions, corpus):
-        raise UserError(f"{regions.folder} is older than the dataset's boxes. Run `vlg extract-rois` for it again.")
+        raise UserError(f"{regions.folder} is older than the dataset. Run `vlg extract-rois` for it again.")
     return regions
 
 
 def is_current(regions: ShardSet, corpus: ShardSet) -> bool:
-    return regions.inputs == corpus.digest(Boxes, Names)
+    return regions.inputs == _inputs(corpus)
 
 
 def region_source(regions: ShardSet) -> dict[str, Any]:
     """The set's settings, with what identifies its backbone wherever the files are kept."""
-    return {**regions.settings, "backbone_digest": regions.shards[0].facts.get("backbone_digest", NO_BACKBONE)}
+    return {**regions.settings, "backbone_digest": regions.model_digest}
 
 
 def feature_width(regions: ShardSet) -> int:
@@ -141,56 +145,23 @@ def name_counts(regions: ShardSet) -> Counter[str]:
     return counts
 
 
-@dataclass(frozen=True)
-class _Extractor:
-    """All that a worker needs to turn pictures into features."""
-
-    folder: Path
-    backbone: str
-    backbone_digest: str
-    image_size: int
-    device: str
-    precision: str
-
-    def load(self) -> Any:
-        from .backbones import load_backbone
-
-        return load_backbone(self.backbone, self.image_size, self.device, self.precision)
-
-    def __call__(self, file_names: list[str], table: Boxes) -> tuple[np.ndarray, dict[str, Any]]:
-        import torch
-
-        unreadable, resized = [], []
-
-        def describe(row: int) -> np.ndarray | None:
-            size = table.image_sizes[row]
-            try:
-                picture = open_picture(self.folder / file_names[row], size)
-            except Exception as error:  # Pillow raises many kinds
-                unreadable.append(f"{file_names[row]} ({error})")
-                return None
-            resized.append(picture.size != tuple(size))
-            return None if unreadable else backbone(picture, table.boxes[row] / np.tile(size, 2))
-
-        # A picture per core beats all cores on each picture: no core idles through decoding or small layers.
-        threads = torch.get_num_threads()
-        with shared_model(_Extractor.load, self) as backbone:
-            pool = ThreadPoolExecutor(worker_threads() or threads, initializer=torch.set_num_threads, initargs=(1,))
-            try:
-                described = [rows for rows in pool.map(describe, range(len(file_names))) if rows is not None]
-            finally:
-                pool.shutdown(cancel_futures=True)
-                torch.set_num_threads(threads)
-        if unreadable:
-            raise UserError(f"Cannot decode in {self.folder}: {listing(sorted(unreadable))}. Replace them and rerun.")
-        features = np.concatenate(described)
-        if not np.isfinite(features).all():
-            raise UserError(f"The backbone {self.backbone} gives features beyond float16's range. Choose another.")
-        precision = backbone.hardware.precision
-        return features, {"backbone_digest": self.backbone_digest, "precision": precision, "resized": sum(resized)}
+def _inputs(corpus: ShardSet) -> str:
+    return fingerprint(corpus.digest(Boxes, Names), [shard.facts["file_names"] for shard in corpus.shards])
 
 
-def _contents(corpus_shard: Shard, extractor: _Extractor | None) -> Contents:
+def _job(corpus_shard: Shard, extractor: Extractor | None, digests: dict[str, str], donors: dict[str, Shard]) -> Job:
+    """Features do not depend on names, so a shard whose names alone have changed takes them from its old self."""
+    pictures = [digests.get(name) for name in corpus_shard.facts["file_names"]]
+    network = extractor and (extractor.model_digest, extractor.image_size)
+    features_from = fingerprint(corpus_shard.digest(Boxes), pictures, network)
+    inputs = fingerprint(features_from, corpus_shard.digest(Names))
+    donor = donors.get(features_from)
+    if donor and donor.inputs != inputs and donor.is_readable():
+        return Job(inputs, partial(_contents, corpus_shard, donor, features_from), 0)
+    return Job(inputs, partial(_contents, corpus_shard, extractor, features_from), len(pictures))
+
+
+def _contents(corpus_shard: Shard, source: Extractor | Shard | None, features_from: str) -> Contents:
     objects, names = corpus_shard.read(Boxes), corpus_shard.read(Names)
     rows = range(len(objects.boxes))
     whole_images = np.concatenate([np.zeros_like(objects.image_sizes), objects.image_sizes], axis=1)
@@ -199,7 +170,11 @@ def _contents(corpus_shard: Shard, extractor: _Extractor | None) -> Contents:
     )
     region_names = Names(*number_strings([UNNAMED, *(names.names[n] for n in names.name_ids[i])] for i in rows))
     count = len(boxes.boxes.values)
-    features, facts = np.zeros((count, 0), np.float16), {}
-    if extractor:
-        features, facts = extractor(corpus_shard.facts["file_names"], boxes)
-    return [boxes, region_names, Features(features)], {**facts, "regions": count, "feature_width": features.shape[1]}
+    if isinstance(source, Shard):
+        features, facts = source.read(Features).features, source.facts
+    elif source:
+        features, facts = source(corpus_shard.facts["file_names"], boxes)
+    else:
+        features, facts = np.zeros((count, 0), np.float16), {}
+    facts = {**facts, "regions": count, "feature_width": features.shape[1], "features_from": features_from}
+    return [boxes, region_names, Features(features)], facts

@@ -37,7 +37,8 @@ class Shard:
     folder: str
     """The set's place in the workspace, such as `regions/none`."""
     name: str
-    """The shard's number and the fingerprint of what it was made from."""
+    inputs: str
+    """A fingerprint of what it was made from."""
     store_kind: str
     checksums: dict[str, str] = field(compare=False)
     facts: dict[str, Any] = field(compare=False)
@@ -56,7 +57,9 @@ class Shard:
         return table.from_arrays(self.read_arrays(table.array_names()))
 
     def read_arrays(self, names: list[str]) -> Arrays:
-        mend = f"Delete it if it is there, then run `{COMMANDS[self.folder.partition('/')[0]]}` again."
+        mend = (
+            f"If it is damaged or gone, delete what is left and run `{COMMANDS[self.folder.partition('/')[0]]}` again."
+        )
         with blame(f"Cannot read the shard {self.store.locate(self.name)}", mend):
             arrays = self.store.read(self.name, names)
             for name, array in arrays.items():
@@ -109,6 +112,11 @@ class ShardSet:
     @property
     def store_kind(self) -> str:
         return self.shards[0].store_kind
+
+    @property
+    def model_digest(self) -> str:
+        """What identifies the backbone or word model behind the set, wherever its files are kept."""
+        return self.shards[0].facts.get("model_digest", "none")
 
     def digest(self, *tables: type[Table]) -> str:
         return fingerprint([shard.digest(*tables) for shard in self.shards])

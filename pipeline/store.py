@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .errors import UserError, blame
-from .files import atomically, fingerprint, remove
+from .files import atomically, fingerprint
 from .tables import Arrays
 
 DEFAULT_STORE = "hdf5"
@@ -33,9 +33,6 @@ class Store(ABC):
     def stamps(self, shards: list[str]) -> list[str | None]:
         """For each shard, a digest of its files' sizes and times; None where it is missing."""
 
-    @abstractmethod
-    def delete(self, shard: str) -> None: ...
-
 
 def open_store(kind: str, workdir: Path, folder: str) -> Store:
     """`kind` is "hdf5", "zarr" or a URL. `folder` is the set's place under the workspace, or under that URL."""
@@ -43,7 +40,7 @@ def open_store(kind: str, workdir: Path, folder: str) -> Store:
         return Hdf5Store(workdir / folder)
     if kind == "zarr":
         return ZarrStore(workdir / folder)
-    if "://" in kind:
+    if "://" in kind and not kind.startswith("file:"):
         return ObjectStore(f"{kind.rstrip('/')}/{folder}")
     raise UserError(f"Unknown store {kind!r}. Give hdf5, zarr, or a URL such as s3://bucket/prefix.")
 
@@ -55,9 +52,6 @@ class _LocalStore(Store):
     def stamps(self, shards: list[str]) -> list[str | None]:
         listings = (sorted(_sizes_and_times(self.locate(shard))) for shard in shards)
         return [fingerprint(files) if files else None for files in listings]
-
-    def delete(self, shard: str) -> None:
-        remove(Path(self.locate(shard)))
 
 
 def _sizes_and_times(path: str) -> list[tuple[int, int]]:
@@ -119,25 +113,16 @@ class ObjectStore(Store):
         return _read_zarr(self.locate(shard), names)
 
     def stamps(self, shards: list[str]) -> list[str | None]:
+        import fsspec
+
         with self._reaching():
-            filesystem, root = self._filesystem()
+            filesystem, root = fsspec.url_to_fs(self.url, use_listings_cache=False)
             found = filesystem.find(f"{root}/{shards[0]}.zarr" if len(shards) == 1 else root, detail=True)
         files = defaultdict(list)
         for path, info in found.items():
             shard, _, inner = path.removeprefix(f"{root}/").partition(".zarr/")
             files[shard].append((inner, filesystem.ukey(path) if "ETag" not in info else info["ETag"]))
         return [fingerprint(sorted(files[shard])) if shard in files else None for shard in shards]
-
-    def delete(self, shard: str) -> None:
-        with self._reaching():
-            filesystem, root = self._filesystem()
-            if files := filesystem.find(f"{root}/{shard}.zarr"):
-                filesystem.rm(files)
-
-    def _filesystem(self) -> tuple[Any, str]:
-        import fsspec
-
-        return fsspec.url_to_fs(self.url, use_listings_cache=False)
 
     def _reaching(self) -> Any:
         return blame(f"Cannot use the store {self.url}", "Check the URL and the credentials; S3 needs the `s3` extra.")

@@ -98,8 +98,9 @@ class Sentences(Table):
 
 @dataclass(frozen=True)
 class Vectors(Table):
+    strings: list[str]
     vectors: np.ndarray
-    """[strings, width] float32, a row for each string that the shard's receipt lists."""
+    """[strings, width] float32."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from .words import vector_key
 from .workspace import Workspace
 
 # The strings that the authors look up for the nodes with no word. No word's key has capitals, so none collides.
-START, SEPARATOR, END = MARKERS = "CLS", "SEP", "END"
+MARKERS = "CLS", "SEP", "END"
 STRINGS_PER_SHARD = 8192
 
 
@@ -54,8 +55,9 @@ def embed(
 ) -> VectorsResult:
     """Cache a vector for every word and category name in the workspace that has none yet."""
     workspace = Workspace(workdir)
-    corpus, regions = named_regions(workspace)
+    workspace.corpus()  # fails before the lock would make the folder
     with workspace.writing() as digests:
+        corpus, regions = named_regions(workspace)
         return update_vectors(workspace, corpus, regions, digests, type, model, device, scheduler)[1]
 
 
@@ -83,7 +85,7 @@ def update_vectors(
     name = model_name(model or edge_type(type).default_model)
     word_model = WordModel(name, digests.of_model(name), device)
     settings = {"type": type, "model": name}
-    folder = workspace.folder_for("vectors", f"{type}-{short_name(name)}", settings)
+    folder = workspace.folder_for("vectors", f"{type}-{short_name(name)}", settings, word_model.digest)
     words, names = count_strings(corpus, regions)
     word_keys: Counter[str] = Counter()
     for word, count in words.items():
@@ -136,9 +138,9 @@ class VectorTable:
     """A vector cache in memory."""
 
     def __init__(self, shards: Sequence[Shard]) -> None:
-        strings = (string for shard in shards for string in shard.facts["strings"])
-        self._rows = {string: row for row, string in enumerate(strings)}
-        self._vectors = np.concatenate([shard.read(Vectors).vectors for shard in shards])
+        tables = [shard.read(Vectors) for shard in shards]
+        self._rows = {string: row for row, string in enumerate(chain.from_iterable(t.strings for t in tables))}
+        self._vectors = np.concatenate([table.vectors for table in tables])
 
     def __getitem__(self, keys: Sequence[str]) -> np.ndarray:
         return self._vectors[[self._rows[key] for key in keys]]
@@ -148,4 +150,4 @@ def _contents(type: str, model: WordModel, strings: list[str]) -> Contents:
     vectors = edge_type(type).embed(model, strings)
     unknown = [strings[row] for row in np.flatnonzero(~vectors.any(axis=1))]
     facts = {"strings": strings, "unknown": unknown, "width": vectors.shape[1], "model_digest": model.digest}
-    return [Vectors(vectors)], facts
+    return [Vectors(strings, vectors)], facts

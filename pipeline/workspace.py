@@ -13,6 +13,7 @@ from .progress import log
 from .shards import MANIFEST, ShardSet
 
 CORPUS = "corpus"
+LOCK = ".lock"
 
 
 class Workspace:
@@ -30,11 +31,24 @@ class Workspace:
         folders = sorted(manifest.parent.name for manifest in (self.root / kind).glob(f"*/{MANIFEST}"))
         return [found for folder in folders if (found := ShardSet.open(self.root, f"{kind}/{folder}"))]
 
-    def folder_for(self, kind: str, label: str, settings: dict[str, Any]) -> str:
-        """Where the set with these settings belongs: under `label`, unless a different set already has that name."""
+    def folder_for(self, kind: str, label: str, settings: dict[str, Any], model_digest: str) -> str:
+        """Where a set belongs: under `label`, unless another model's set has that name. An edited or moved model is
+        not another.
+        """
         folder = kind + "/" + re.sub(r"[^\w.+-]+", "-", label).strip(".-")
         holder = ShardSet.open(self.root, folder)
-        return folder if holder is None or holder.settings == settings else f"{folder}-{fingerprint(settings)[:6]}"
+        if holder is None or holder.settings == settings or holder.model_digest == model_digest:
+            return folder
+        return f"{folder}-{fingerprint(settings)[:6]}"
+
+    def is_training(self) -> bool:
+        try:
+            for lock in self.root.glob(f"runs/*/{LOCK}"):
+                with locked(lock.parent):
+                    pass
+        except UserError:
+            return True
+        return False
 
     @contextmanager
     def writing(self) -> Iterator[FileDigests]:
@@ -50,7 +64,7 @@ def locked(folder: Path) -> Iterator[None]:
 
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / ".lock", timeout=0).acquire()
+        held = FileLock(folder / LOCK, timeout=0.1).acquire()  # long enough for `is_training` to let go
     except Timeout:
         raise UserError(f"Another vlg command is writing to {folder}. Try again when it has finished.") from None
     with held:

@@ -214,3 +214,9 @@ def plain_copy(model):
     plain = PlainModel(model.architecture)
     plain.load_state_dict(plain_names(model.state_dict()))
     return plain
+
+
+def worst_gradient_error(gradients, expected):
+    """The largest relative error of any weight matrix's gradient; NaN if any is. Pooling would hide the small ones."""
+    errors = [(gradients[name] - value).norm() / value.norm() for name, value in expected.items() if value.ndim == 2]
+    return float(torch.stack(errors).max())

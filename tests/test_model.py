@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from made_up import BERT_BASE_6, TINY, random_model, random_samples
-from plain import pad, plain_copy, plain_loss, plain_names
+from plain import pad, plain_copy, plain_loss, plain_names, worst_gradient_error
 
 from vlg.model import RECIPES
 from vlg.model.batch import collate
@@ -110,12 +110,12 @@ def test_bfloat16_follows_float32(name):
         with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
             logits = model(batch)
         LOSSES["bce"](logits, batch).backward()
-        return logits, torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+        return logits, {key: parameter.grad for key, parameter in model.named_parameters()}
 
     (logits, gradient), (rough_logits, rough_gradient) = run("fp32"), run("bf16")
     assert not torch.equal(logits, rough_logits)
     torch.testing.assert_close(rough_logits, logits, atol=0.03, rtol=0)
-    assert torch.cosine_similarity(gradient, rough_gradient, dim=0) > 0.99
+    assert worst_gradient_error(rough_gradient, gradient) < 0.3  # tipped ReLUs and gates; a lost gradient gives 1
 
 
 @pytest.mark.parametrize("rate", [1e-7, 0.1, 0.5, 0.9])

@@ -37,7 +37,7 @@ def test_shards_are_written_to_and_streamed_from_s3(vlg, s3, scenes, tiny_resnet
     assert contents(tmp_path / "remote") == contents(tmp_path / "local")
     assert not list(tmp_path.glob("remote/**/*.zarr")) and not list(tmp_path.glob("remote/**/*.h5"))
 
-    assert vlg.json(*extract, *place)["extracted_images"] == 0
+    assert vlg.json(*extract, "--store", f"{store}/", *place)["extracted_images"] == 0
     shard = only_set(tmp_path / "remote", "regions").shards[1]
     s3.rm(f"{shard.store.locate(shard.name)}/features/c/0/0")
     assert f"Cannot read the shard s3://bucket/a prefix/regions/tiny-resnet-64/{shard.name}" in vlg.error(

@@ -84,6 +84,16 @@ def test_untidy_boxes_are_mended_and_counted(vlg, own_scenes):
     assert image.boxes[:2].tolist() == [[0, 100, 15, 128], [3, 3, 3, 12]] and image.names[2] == ""
 
 
+def test_linked_files_and_other_names_are_recognised(scenes, tmp_path):
+    for name in ("refs(unc).p", "instances.json"):
+        (tmp_path / name).symlink_to(shutil.copy(scenes / name, tmp_path / f"blob-{len(name)}"))
+    assert find_source(tmp_path / "refs(unc).p").format == "refer"
+    (tmp_path / "export").mkdir()
+    (tmp_path / "export/notes.json").write_text("{}")
+    shutil.copy(scenes / "instances.json", tmp_path / "export/labels.json")
+    assert len(read_corpus(find_source(tmp_path / "export")).images) == 40
+
+
 def test_several_split_schemes_need_a_choice(vlg, own_scenes):
     shutil.copy(own_scenes / "refs(unc).p", own_scenes / "refs(google).p")
     assert "google, unc. Choose one with --split-by" in vlg.error("extract-rois", own_scenes, *NO_PIXELS)
@@ -101,6 +111,7 @@ def test_several_split_schemes_need_a_choice(vlg, own_scenes):
         ),
         (lambda refs, _: refs[0].pop("split"), "no 'split' entry"),
         (lambda refs, _: refs.append(collections.OrderedDict()), "names the code collections.OrderedDict"),
+        (lambda refs, _: refs[0]["sentences"][0].update(sent="half \ud83d"), "ref number 1: 'utf-8' codec"),
         (lambda refs, _: refs.clear(), "holds no sentences"),
         (lambda refs, _: refs[0]["sentences"][0].update(sent="a " * 251), "251 words"),
         (lambda _, coco: coco["annotations"][1].update(id=0), "has 2 annotations with the id 0"),

@@ -12,6 +12,7 @@ from timm.models import save_for_hf
 
 from vlg.pipeline.backbones import load_backbone
 from vlg.pipeline.pictures import open_picture
+from vlg.pipeline.regions import name_counts
 from vlg.pipeline.tables import Boxes, Features
 from vlg.pipeline.workspace import Workspace
 
@@ -61,7 +62,14 @@ def tiny_vit(folder):
     ViTImageProcessor().save_pretrained(folder)
 
 
-@pytest.mark.parametrize("save", [tiny_timm("test_convnext"), tiny_timm("test_vit"), tiny_vit])
+def tiny_swin(folder):
+    from transformers import SwinConfig, SwinModel, ViTImageProcessor
+
+    SwinModel(SwinConfig(embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, window_size=2)).save_pretrained(folder)
+    ViTImageProcessor().save_pretrained(folder)
+
+
+@pytest.mark.parametrize("save", [tiny_swin, tiny_timm("test_convnext"), tiny_timm("test_vit"), tiny_vit])
 def test_other_backbones_pool_the_right_part_of_their_final_map(save, tmp_path):
     torch.manual_seed(0)
     save(tmp_path)
@@ -96,6 +104,22 @@ def test_a_rerun_extracts_only_what_changed(extract, own_scenes):
     with editing(own_scenes) as (_, instances):
         instances["annotations"][0]["bbox"][0] += 1
     assert extract()["extracted_images"] == 5
+
+
+def test_renaming_dropping_a_split_or_moving_the_backbone_extracts_nothing(extract, own_scenes, tiny_resnet, tmp_path):
+    extract()
+    features = only_set(tmp_path / "work", "regions").digest(Features)
+    with editing(own_scenes) as (_, instances):
+        instances["categories"][0]["name"] = "disc"
+    assert extract()["extracted_images"] == 0
+    regions = only_set(tmp_path / "work", "regions")
+    assert regions.digest(Features) == features and "disc" in name_counts(regions)
+
+    with editing(own_scenes) as (refs, _):
+        refs[:] = [ref for ref in refs if ref["split"] != "test"]
+    moved = shutil.copytree(tiny_resnet, tmp_path / "elsewhere" / tiny_resnet.name)
+    result = extract("--backbone", moved)
+    assert (result["images"], result["extracted_images"], result["name"]) == (37, 0, regions.name)
 
 
 def test_a_precision_that_is_asked_for_is_not_answered_from_another(extract):

@@ -6,12 +6,12 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from helpers import contents, only_set
+from helpers import contents, editing, only_set
 
 from vlg.pipeline import UserError
 from vlg.pipeline.store import open_store
 from vlg.pipeline.tables import Features
-from vlg.pipeline.workspace import locked
+from vlg.pipeline.workspace import Workspace, locked
 
 STORES = ["hdf5", "zarr"]
 
@@ -34,8 +34,7 @@ def test_arrays_come_back_as_they_went_in(tmp_path, kind, seed):
     store.write("shard", arrays)
     for name, array in store.read("shard", arrays).items():
         np.testing.assert_array_equal(array, arrays[name], strict=True)
-    store.delete("shard")
-    assert store.stamps(["shard"]) == [None] and not list((tmp_path / "a [b] c/regions/x").iterdir())
+    assert [bool(stamp) for stamp in store.stamps(["absent", "shard"])] == [False, True]
 
 
 @pytest.mark.parametrize(("kind", "opener"), [("hdf5", h5py.File), ("zarr", zarr.open_group)])
@@ -87,6 +86,21 @@ def test_a_copied_workspace_needs_no_work(extract, tmp_path, kind):
 def test_a_second_writer_is_refused(extract, vlg, tmp_path):
     with locked(tmp_path / "work"):
         assert "Another vlg command is writing" in extract(run=vlg.error)
+
+
+def test_shards_that_a_trainer_streams_outlast_an_edit(vlg, own_scenes, tmp_path):
+    extract = "extract-rois", own_scenes, "--backbone", "none"
+    vlg.json(*extract)
+    streamed = Workspace().corpus().shards
+    with editing(own_scenes) as (refs, _):
+        refs[0]["sentences"][0]["sent"] = "a mended phrase"
+    with locked(tmp_path / "work/runs/busy"):
+        vlg.json(*extract)
+    assert all(shard.is_readable() for shard in streamed)
+    shutil.copytree(own_scenes, tmp_path / "renamed")
+    vlg.json("extract-rois", tmp_path / "renamed", "--backbone", "none")
+    assert len(list(tmp_path.glob("work/corpus/*.h5"))) == len(Workspace().corpus().shards)
+    assert Workspace().corpus().settings["dataset"] == "renamed (unc)"
 
 
 def test_a_newer_format_is_refused(vlg, prepared):

@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -103,7 +104,7 @@ def test_a_command_names_its_run_and_a_name_is_never_overwritten(train, vlg):
 
 @pytest.mark.parametrize("stop_at", [3, 11, 21])
 def test_an_interrupted_run_resumes_to_the_same_weights_and_log(train, vlg, monkeypatch, stop_at):
-    whole, learn = Path(train("--run", "whole", epochs=3)["folder"]), loop.Learner.learn
+    whole, learn = Path(train("--run", "whole", epochs=3, dropout=0.1)["folder"]), loop.Learner.learn
     steps_taken = []
 
     def interrupt(self, batch, step, rate):
@@ -113,8 +114,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_log(train, vlg, monk
         return learn(self, batch, step, rate)
 
     monkeypatch.setattr(loop.Learner, "learn", interrupt)
-    train("--run", "broken", "--checkpoint-every", 0, epochs=3, how=vlg.error)
-    resumed = Path(train("--run", "broken", epochs=3)["folder"])
+    train("--run", "broken", "--checkpoint-every", 0, epochs=3, dropout=0.1, how=vlg.error)
+    resumed = Path(train("--run", "broken", epochs=3, dropout=0.1)["folder"])
     assert stop_at - loop.STEPS_PER_RECORD < steps_taken[stop_at + 1] <= stop_at
     for name in ("best.safetensors", "last.safetensors"):
         torch.testing.assert_close(load_file(resumed / name), load_file(whole / name), atol=0, rtol=0)
@@ -124,7 +125,26 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_log(train, vlg, monk
 
 def test_a_loss_that_is_not_finite_stops_the_run(train, vlg):
     assert "stopped being finite" in train(learning_rate=1e30, how=vlg.error)
-    assert "has not finished an epoch" in vlg.error("eval")
+    assert "No run has been trained" in vlg.error("eval")
+
+
+def test_a_failed_validation_keeps_the_epoch(train, vlg, prepared, monkeypatch):
+    whole = train("--run", "whole")
+    with monkeypatch.context() as patch:
+        patch.setattr("vlg.model.session.outcomes", Mock(side_effect=OSError("the disk is gone")))
+        assert "the disk is gone" in train("--run", "broken", how=vlg.error)
+    assert "has not finished an epoch" in vlg.error("eval", "--run", "broken")
+    assert "Carrying on from step 8" in train("--run", "broken", how=vlg.text)
+    logs = [lines(prepared / "runs" / run / "metrics.jsonl") for run in (whole["run"], "broken")]
+    assert len({tuple((line.get("loss"), line.get("val_accuracy")) for line in log) for log in logs}) == 1
+
+
+def test_an_overlong_sentence_is_refused_before_the_first_step(vlg, own_scenes, tiny_bert):
+    with editing(own_scenes) as (refs, _):
+        next(ref for ref in refs if ref["split"] == "val")["sentences"][0]["sent"] = "red " * 37
+    vlg.json("extract-rois", own_scenes, "--backbone", "none")
+    message = vlg.error("train", "--recipe", "baseline", "--set", f"encoder={tiny_bert}")
+    assert "has over 36 word pieces" in message and "Training" not in message
 
 
 def test_a_run_scores_elsewhere_only_on_its_own_backbone_and_edge_model(

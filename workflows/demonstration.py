@@ -1,5 +1,6 @@
 """`demo`: the four stages on drawn scenes, with small pretrained models."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -15,11 +16,13 @@ WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SETTINGS = {"encoder": "google/bert_uncased_L-2_H-128_A-2", "learning_rate": "1e-3", "epochs": "4"}
 
 
-def demo(*, workdir: str | Path = "vlg-demo", device: str = "auto", precision: str = "auto") -> Evaluation:
+def demo(*, workdir: str | Path | None = None, device: str = "auto", precision: str = "auto") -> Evaluation:
     """Draw scenes into the workspace, train on them, and score on scenes that played no part in training."""
     from .scenes import SIDE, draw_dataset
 
-    scenes = Path(workdir) / "scenes"
+    # Not `artifacts`, which is left free for the user's own dataset.
+    workdir = Path(workdir or os.environ.get("VLG_WORKDIR") or "vlg-demo").expanduser()
+    scenes = workdir / "scenes"
     if not scenes.exists():
         log.info("Drawing %d scenes in %s", sum(SCENES.values()), scenes)
         with atomically(scenes) as partial:
@@ -42,9 +45,7 @@ def demo(*, workdir: str | Path = "vlg-demo", device: str = "auto", precision: s
     log.info(describe(edges))
 
     show("train", *(word for key, value in SETTINGS.items() for word in ("--set", f"{key}={value}")))
-    trained = train(
-        settings=SETTINGS, regions=regions.name, edges=[edges.name], workdir=workdir, device=device, precision=precision
-    )
+    trained = train(settings=SETTINGS, workdir=workdir, device=device, precision=precision)
     log.info(describe(trained))
 
     show("eval", "--split", "test")

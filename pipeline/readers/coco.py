@@ -20,6 +20,8 @@ MAX_BOXES_PER_IMAGE = 1000  # COCO's fullest picture has 93
 def find(data: Path, split_by: str | None) -> Source | None:
     if data.is_dir():
         files = sorted([*data.glob("instances*.json"), *data.glob("annotations/instances*.json")])
+        others = sorted([*data.glob("*.json"), *data.glob("annotations/*.json")])
+        files = files or [file for file in others if b'"bbox"' in file.read_bytes()]
     else:
         files = [data] if data.suffix.lower() == ".json" else []
     if not files:
@@ -92,6 +94,7 @@ def _image(record: Any, annotations: list[Any], category_names: dict[Any, str], 
     corners = boxes.from_xywh(np.array([_bbox(annotation) for annotation in annotations]).reshape(-1, 4))
     clipped = boxes.clip(corners, width, height)
     names = [category_names.get(annotation["category_id"], UNNAMED) for annotation in annotations]
+    "".join([record["id"], *names]).encode()  # fails on half a surrogate pair
     # x + w is rounded in the file, so a box that ends on the border can pass it by a hair.
     untidy["boxes clipped to their picture"] += int((abs(clipped - corners) > 0.011).any(axis=1).sum())
     untidy["boxes under one pixel, kept"] += int((clipped[:, 2:] - clipped[:, :2] < 1).any(axis=1).sum())

@@ -71,6 +71,7 @@ def _add_examples(ref: Any, images: dict[str, Image], annotation_ids: dict[str, 
         text = sentence["sent"] if "sent" in sentence else sentence["raw"]
         if not isinstance(text, str):
             raise ValueError(f"sentence {sentence['sent_id']} is {text!r}, not text")
+        f"{text}{sentence['sent_id']}".encode()  # fails on half a surrogate pair
         image.examples.append(Example(str(sentence["sent_id"]), str(ref["split"]), text, target))
 
 
