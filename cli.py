@@ -1,6 +1,7 @@
 """The `vlg` command. Each command parses its options, calls one function and prints the result."""
 
 import functools
+import gc
 import logging
 import os
 from collections.abc import Callable
@@ -34,6 +35,8 @@ def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[
     def decorate(function: Callable[..., Any]) -> click.Command:
         @functools.wraps(function)
         def run(as_json: bool, **options: Any) -> None:
+            gc.set_threshold(50_000)  # importing torch makes objects by the million, and each sweep visits them all
+
             import dataclasses
             import json
 

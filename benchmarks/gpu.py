@@ -97,25 +97,15 @@ def main():
         stream_of = partial(Stream, made_up_data(workdir), lexicon, "train", device=device, seed=0)
         agreements = [check_parity(stream_of(batch_size=8), encoder, hardware) for hardware in choices]
 
-        columns = (
-            "Work",
-            "Precision",
-            "Plain, 16 at a time",
-            "vlg",
-            "Its batch",
-            "Over plain fp32",
-            "At equal precision",
-        )
+        columns = "Work", "Precision", "Plain, batch 16", "vlg", "Batch", "Over plain fp32", "At equal precision"
         row = table("Sentences per second", *columns)
-        for learns, batch_size in ((True, RECIPE.batch_size), (False, SCORING_BATCH[device.type])):
-            plain = []
+        for work, batch_size in (("train", RECIPE.batch_size), ("score", SCORING_BATCH[device.type])):
+            learns, plain = work == "train", []
             for hardware in choices:
                 plain.append(plain_rate(stream_of(batch_size=64), learns, encoder, -(-options.steps // 10), hardware))
                 ours = vlg_rate(stream_of(batch_size=batch_size), learns, encoder, options.steps, hardware, workers)
                 ratios = f"{ours / plain[0]:.1f}x", f"{ours / plain[-1]:.1f}x"
-                row(
-                    "train" if learns else "score", hardware.precision, rate(plain[-1]), rate(ours), batch_size, *ratios
-                )
+                row(work, hardware.precision, rate(plain[-1]), rate(ours), batch_size, *ratios)
     if not all(agreements):
         raise SystemExit("The model disagrees with the plain version.")
 

@@ -21,16 +21,21 @@ def encode_geometry(boxes: Tensor, frequencies: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=2).flatten(1)
 
 
+def _table(rows: int, width: int) -> nn.Embedding:
+    """`nn.Embedding`'s own start, on the meta device, would import torch's compiler: two seconds for every `eval`."""
+    return nn.Embedding.from_pretrained(torch.empty(rows, width).uniform_(-1, 1), freeze=False)
+
+
 class Embeddings(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         shape = architecture.encoder
         self.tags, self.frequencies = architecture.tags, architecture.geometry_frequencies
-        self.words: nn.Module = nn.Embedding(shape.vocabulary, shape.width)
-        self.positions = nn.Embedding(shape.positions, shape.width)
-        self.segments = nn.Embedding(SEGMENTS, shape.width)
-        self.region_word = nn.Embedding(1, shape.width)  # stands where a region's word would
-        self.end_word = nn.Embedding(1, shape.width)
+        self.words: nn.Module = _table(shape.vocabulary, shape.width)
+        self.positions = _table(shape.positions, shape.width)
+        self.segments = _table(SEGMENTS, shape.width)
+        self.region_word = _table(1, shape.width)  # stands where a region's word would
+        self.end_word = _table(1, shape.width)
         self.geometry = nn.Linear(VALUES_PER_FREQUENCY * self.frequencies, shape.width)
         self.appearance = None
         if architecture.feature_width:

@@ -92,37 +92,40 @@ class Stream(Dataset[Parcel | UserError]):
 
     def batches(self, steps: Sequence[int], workers: int = 0, start_method: str | None = None) -> Generator[Batch]:
         """Those batches on the device, made ahead of need by `workers` processes, or else by one thread."""
-        if workers:
-            made = DataLoader(
-                self,
-                batch_size=None,
-                sampler=steps,
-                num_workers=workers,
-                prefetch_factor=max(BATCHES_AHEAD // workers, 2),
-                pin_memory=self.device.type == "cuda",
-                multiprocessing_context=start_method,
-                generator=torch.Generator(),  # leaves the generator that dropout uses alone
-            )
-        else:
-            made = self._made_in_thread(steps)
-        for parcel in made:
+        if not workers:
+            yield from self._made_in_thread(steps)
+            return
+        for parcel in DataLoader(
+            self,
+            batch_size=None,
+            sampler=steps,
+            num_workers=workers,
+            prefetch_factor=max(BATCHES_AHEAD // workers, 2),
+            pin_memory=self.device.type == "cuda",
+            multiprocessing_context=start_method,
+            generator=torch.Generator(),  # leaves the generator that dropout uses alone
+        ):
             if isinstance(parcel, UserError):
                 raise parcel
             yield parcel.open(self.device)
 
-    def _made_in_thread(self, steps: Sequence[int]) -> Iterator[Parcel]:
-        def make(step: int) -> Parcel:
+    def _made_in_thread(self, steps: Sequence[int]) -> Iterator[Batch]:
+        def make(step: int) -> Batch:
+            # On a CPU too: a parcel aligns every tensor alike in every run, and the order of sums can depend on that.
             parcel = Parcel.of(self.batch(step))
-            return parcel.pin_memory() if self.device.type == "cuda" else parcel
+            if self.device.type == "cuda":
+                torch.cuda.set_device(self.device)  # each thread has its own
+                parcel = parcel.pin_memory()
+            return parcel.open(self.device)
 
         pool = ThreadPoolExecutor(1)
         futures = (pool.submit(make, step) for step in steps)
         try:
             ahead = deque(islice(futures, BATCHES_AHEAD))
             while ahead:
-                parcel = ahead.popleft().result()
+                batch = ahead.popleft().result()
                 ahead.extend(islice(futures, 1))
-                yield parcel
+                yield batch
         finally:
             pool.shutdown(cancel_futures=True)
 

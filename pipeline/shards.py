@@ -57,9 +57,8 @@ class Shard:
         return table.from_arrays(self.read_arrays(table.array_names()))
 
     def read_arrays(self, names: list[str]) -> Arrays:
-        mend = (
-            f"If it is damaged or gone, delete what is left and run `{COMMANDS[self.folder.partition('/')[0]]}` again."
-        )
+        command = COMMANDS[self.folder.partition("/")[0]]
+        mend = f"If it is damaged or gone, delete what is left and run `{command}` again."
         with blame(f"Cannot read the shard {self.store.locate(self.name)}", mend):
             arrays = self.store.read(self.name, names)
             for name, array in arrays.items():

@@ -29,7 +29,8 @@ ODD_SENTENCES = ["The LEFTMOST hot-dog, xyzzy", "", "end \x00 café [SEP]"]
 def tiny_clip(tmp_path_factory):
     """A random CLIP, saved as sentence-transformers saves the real one."""
     import transformers
-    from sentence_transformers import SentenceTransformer, models
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import CLIPModel
 
     raw, folder = tmp_path_factory.mktemp("raw-clip"), tmp_path_factory.mktemp("models") / "tiny-clip"
     characters = string.ascii_letters + string.punctuation
@@ -43,7 +44,7 @@ def tiny_clip(tmp_path_factory):
     torch.manual_seed(0)
     config = transformers.CLIPConfig(text_config=sizes | ids, vision_config=sizes, projection_dim=8)
     transformers.CLIPModel(config).save_pretrained(raw)
-    SentenceTransformer(modules=[models.CLIPModel(str(raw))]).save(str(folder))
+    SentenceTransformer(modules=[CLIPModel(str(raw))]).save(str(folder))
     return folder
 
 
