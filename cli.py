@@ -4,6 +4,9 @@ import functools
 import gc
 import logging
 import os
+import re
+import shlex
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +15,7 @@ import click
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(record.getMessage(), err=True)
+        print(record.getMessage(), file=sys.stderr)  # looked up each time: a progress bar swaps in its own
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -27,6 +30,12 @@ def main() -> None:
       vlg train
       vlg eval
     """
+
+
+def _in_workdir(message: str, workdir: str | None) -> str:
+    """Make the commands that a message suggests act on the workspace that the user named."""
+    option = f" --workdir {shlex.quote(workdir)}" if workdir else ""
+    return re.sub(r"(?<=Run `)vlg [^`]*", lambda command: command[0] + option, message)
 
 
 def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[[Callable[..., Any]], click.Command]:
@@ -49,11 +58,15 @@ def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[
             log.handlers, log.propagate = [_Stderr()], False
             log.setLevel(logging.INFO if leads else logging.WARNING)
             os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+            logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
             try:
                 # An option that was not given leaves the function's own default in force.
                 result = function(**{key: value for key, value in options.items() if value not in (None, ())})
             except (UserError, OSError) as error:
-                raise click.ClickException(str(error)) from None
+                raise click.ClickException(_in_workdir(str(error), options["workdir"])) from None
+            except KeyboardInterrupt:
+                click.echo("\nStopped. The same command carries on from what was last saved.", err=True)
+                sys.exit(130)
             if leads:
                 click.echo(json.dumps(dataclasses.asdict(result)) if as_json else describe(result))
 

@@ -11,8 +11,8 @@ from plain import PlainModel, pad, plain_loss
 from vlg.model import RECIPES
 from vlg.model.architecture import Architecture
 from vlg.model.data import Data
+from vlg.model.learner import Learner
 from vlg.model.lexicon import Lexicon
-from vlg.model.loop import Learner
 from vlg.model.pretrained import load_tokenizer
 from vlg.model.ranks import Ranks
 from vlg.model.stream import Stream

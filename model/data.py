@@ -8,7 +8,7 @@ from ..pipeline.edges import check_current, command_for, edge_source, open_edges
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import fingerprint
 from ..pipeline.ingest import split_sizes
-from ..pipeline.regions import open_regions, region_source
+from ..pipeline.regions import NO_REGIONS, open_regions, region_source
 from ..pipeline.shards import ShardSet
 from ..pipeline.tables import Targets, Words
 from ..pipeline.workspace import Workspace
@@ -45,12 +45,14 @@ class Data:
 
         corpus = workspace.corpus()
         fitting = [candidate.name for candidate in workspace.sets("regions") if fits(candidate)]
+        if not workspace.sets("regions"):
+            raise UserError(NO_REGIONS)
         if not fitting or (regions and regions not in fitting):
             size = f" --image-size {wanted['image_size']}" if wanted["image_size"] else ""
             others = regions or listing([candidate.name for candidate in workspace.sets("regions")])
             raise UserError(
                 f"The run was trained on regions from `--backbone {wanted['backbone']}{size}`, and cannot use "
-                f"{others or 'this workspace'}. Use regions that `vlg extract-rois` made with those options."
+                f"the region set {others}. Use regions that `vlg extract-rois` made with those options."
             )
         region_set = open_regions(workspace, corpus, regions, among=fitting)
         edge_sets = tuple(_edges_like(workspace, source) for source in trained_on["edges"])

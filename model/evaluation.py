@@ -17,6 +17,8 @@ from .ranks import Ranks
 from .runs import Run
 from .scoring import Choices, outcomes, prediction_records
 
+FEW_IMAGES = 20
+
 
 @dataclass(frozen=True)
 class SplitScore:
@@ -71,6 +73,8 @@ def evaluate(
         )
     data = Data.like(workspace, manifest["trained_on"], regions)
     splits = [splits] if isinstance(splits, str) else list(dict.fromkeys(splits))
+    if not splits:
+        raise UserError("Give at least one split to score.")
     for split in splits:
         data.require(split)
     scored.require_best()
@@ -104,6 +108,9 @@ def evaluate(
             scores[split] = _score(data, split, choices, hardware.precision, files[split].predictions)
             if ranks.leads:
                 files[split].write(inputs, heading, scores[split], data, choices)
+    for split, score in scores.items():
+        if score.images < FEW_IMAGES:
+            log.info("With only %d images in %s, its interval is too narrow to trust.", score.images, split)
     return Evaluation(**heading, splits={split: scores[split] for split in splits})
 
 

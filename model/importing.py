@@ -38,6 +38,7 @@ def import_checkpoint(
     if tokenizer is None:
         tokenizer = path.parent if (path.parent / "vocab.txt").exists() else AUTHORS_TOKENIZER
     target = Run.named(Workspace(workdir), run or path.stem)
+    _check_free(target)
 
     from .pretrained import load_tokenizer
     from .vl_bert_checkpoint import read_checkpoint
@@ -46,12 +47,16 @@ def import_checkpoint(
     model, dropped, untrained = read_checkpoint(path, config_path)
     tokenizer_json = load_tokenizer(model_name(tokenizer), model.architecture.encoder)
     with locked(target.folder):
-        if target.exists():
-            raise UserError(f"The run {target.name} exists. Give another name with --run.")
+        _check_free(target)
         save_tensors(target.best, model.state_dict(), {})
         target.create(model.architecture, tokenizer_json, {"imported_from": path.name})
     parameters = sum(parameter.numel() for parameter in model.parameters())
     return ImportResult(target.name, str(target.folder), parameters, dropped, untrained)
+
+
+def _check_free(run: Run) -> None:
+    if run.exists():
+        raise UserError(f"The run {run.name} exists. Give another name with --run.")
 
 
 def _config_beside(checkpoint: Path) -> Path:

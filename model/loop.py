@@ -7,23 +7,17 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor
 
 from ..pipeline.errors import UserError
-from ..pipeline.hardware import Hardware
 from ..pipeline.progress import log, progress
-from .batch import Batch
-from .ranks import Ranks
+from .learner import Learner
 from .recipes import Recipe
 from .runs import Run
 from .stream import Stream
-from .weights import Weights, save_tensors
+from .weights import save_tensors
 
-ADAM_EPSILON = 1e-6
-MAX_GRADIENT_NORM = 1.0
 STEPS_PER_RECORD = 10  # reading the loss makes a GPU wait, so it is done only this often
-OPTIMIZER_PREFIX = "optimizer/"
 
 
 @dataclass
@@ -35,54 +29,6 @@ class Standing:
     best_step: int = 0
     best_accuracy: float | None = None
     seconds: float = 0.0
-
-
-class Learner:
-    """A model with its loss and optimiser."""
-
-    def __init__(
-        self,
-        model: nn.Module,
-        loss: Callable[[Tensor, Batch], Tensor],
-        recipe: Recipe,
-        hardware: Hardware,
-        ranks: Ranks,
-    ) -> None:
-        self.model, self.loss, self.hardware = model.to(hardware.device), loss, hardware
-        self.seed, self.ranks = recipe.seed, ranks
-        self.parameters = dict(model.named_parameters())
-        self.network = model
-        if ranks.count > 1:
-            self.network = DistributedDataParallel(model, gradient_as_bucket_view=True)
-        self.optimizer = torch.optim.AdamW(
-            self.parameters.values(), eps=ADAM_EPSILON, weight_decay=recipe.weight_decay, fused=True
-        )
-
-    def learn(self, batch: Batch, step: int, rate: float) -> Tensor:
-        """One update. Returns the loss and the gradient's norm, still on the device."""
-        # Dropout depends on the step alone, so that a resumed run repeats an unbroken one.
-        _seed(self.hardware.device, np.random.SeedSequence([self.seed, step, self.ranks.rank]))
-        self.optimizer.param_groups[0]["lr"] = rate
-        with self.hardware.autocast():
-            logits = self.network(batch)
-        loss = self.loss(logits, batch)
-        loss.backward()
-        norm = nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM, foreach=True)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return torch.stack([loss.detach(), norm])
-
-    def optimizer_state(self) -> Weights:
-        return {
-            f"{OPTIMIZER_PREFIX}{name}/{key}": value
-            for name, parameter in self.parameters.items()
-            for key, value in self.optimizer.state[parameter].items()
-        }
-
-    def load_optimizer_state(self, tensors: Weights) -> None:
-        for saved_name, value in tensors.items():
-            name, key = saved_name.removeprefix(OPTIMIZER_PREFIX).split("/")
-            self.optimizer.state[self.parameters[name]][key] = value.to(self.hardware.device)
 
 
 def total_steps(recipe: Recipe, stream: Stream) -> int:
@@ -123,7 +69,7 @@ class Loop:
         steps = range(self.standing.step, self.steps)
         batches = self.stream.batches(steps, self.workers)
         sizes = [self.stream.size_of(step) for step in range(self.steps)]
-        interval, note = _Interval(), ""
+        interval, loss = _Interval(), ""
         self.learner.model.train()
         with progress("training", sum(sizes), "sentences", done=sum(sizes[: steps.start])) as advance:
             for step in steps:
@@ -136,13 +82,13 @@ class Loop:
                 self.standing.step = step + 1
 
                 if self._ends_epoch or self.standing.step % STEPS_PER_RECORD == 0:
-                    note = f"epoch {self._epoch}/{self.epochs}  loss {self._record(interval, rate):.3f}"
+                    loss = f"  loss {self._record(interval, rate):.3f}"
                     if self._ends_epoch:
                         self._finish_epoch()
                     elif time.monotonic() - self._saved >= self.seconds_per_checkpoint:
                         self._save_last()
                     interval = _Interval()
-                advance(sizes[step], note)
+                advance(sizes[step], f"epoch {self._epoch}/{self.epochs}{loss}")
         batches.close()
 
     @property
@@ -208,8 +154,3 @@ class _Interval:
         self.figures: list[Tensor] = []
         self.examples = 0
         self.waited = 0.0
-
-
-def _seed(device: torch.device, sequence: np.random.SeedSequence) -> None:
-    generator = torch.default_generator if device.type == "cpu" else torch.cuda.default_generators[device.index]
-    generator.manual_seed(int(sequence.generate_state(1)[0]))

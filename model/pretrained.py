@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..pipeline.errors import UserError, listing
+from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.hub import loading
 from ..pipeline.progress import log
 from .architecture import Architecture, EncoderShape
@@ -32,9 +32,9 @@ class Start:
 
 
 def start_from_bert(name: str) -> Start:
-    from transformers import AutoConfig, BertModel
+    with loading(name, "encoder", "--set encoder="):
+        from transformers import AutoConfig, BertModel
 
-    with loading(name, "encoder"):
         config = AutoConfig.from_pretrained(name)
         positions = getattr(config, "position_embedding_type", "absolute")
         if (config.model_type, getattr(config, "hidden_act", None), positions) != ("bert", "gelu", "absolute"):
@@ -60,7 +60,7 @@ def load_tokenizer(name: str, encoder: EncoderShape) -> str:
     """A BERT tokenizer, from a hub name or a folder, as the JSON that the `tokenizers` library reads."""
     from transformers import AutoTokenizer
 
-    with loading(name, "tokenizer"):
+    with blame(f"Cannot load the tokenizer {name}", "It needs a BERT's vocab.txt or tokenizer.json."):
         tokenizer: Any = AutoTokenizer.from_pretrained(name, tokenizer_type="bert")
     # A folder with no vocabulary yields just the special tokens. Some models pad their table a little.
     if not encoder.vocabulary * 0.9 <= len(tokenizer) <= encoder.vocabulary:

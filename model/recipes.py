@@ -114,11 +114,8 @@ def load_recipe(source: str | Path, settings: Mapping[str, object]) -> tuple[str
     if name in RECIPES:
         recipe = RECIPES[name]
     elif path.is_file():
-        with blame(f"Cannot read the recipe {path}", "It must be YAML with a `key: value` on each line."):
-            written = yaml.load(path.read_bytes(), yaml.BaseLoader)  # all text: the fields' types read it
-            if not isinstance(written, dict):
-                raise ValueError("it holds no keys")
-        base = str(written.pop("base", "default"))
+        written = _read_keys(path)
+        base = str(written.pop("base", "") or "default")
         if base not in RECIPES:
             raise UserError(
                 f"{path}: there is no recipe {base} to use as the base. Choose from: {listing([*RECIPES])}."
@@ -128,6 +125,21 @@ def load_recipe(source: str | Path, settings: Mapping[str, object]) -> tuple[str
         raise UserError(f"There is no recipe or file called {name}. The recipes are: {listing([*RECIPES])}.")
     recipe = _apply(recipe, settings, "--set")
     return name, recipe if recipe.init else replace(recipe, encoder=model_name(recipe.encoder))
+
+
+def _read_keys(path: Path) -> dict[str, object]:
+    """Every value as text, for the fields' types to read: YAML itself would take 1e-4 for a string anyway."""
+    with blame(f"Cannot read the recipe {path}", "It must be YAML with a `key: value` on each line."):
+        try:
+            document: Any = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+        except yaml.MarkedYAMLError as error:
+            raise ValueError(f"line {error.problem_mark and error.problem_mark.line + 1}: {error.problem}") from error
+        if not isinstance(document, yaml.MappingNode):
+            raise ValueError("it holds no keys")
+        keys = [key.value for key, _ in document.value]
+        if repeated := sorted({key for key in keys if keys.count(key) > 1}):
+            raise ValueError(f"it sets {listing(repeated)} more than once")
+        return yaml.load(path.read_bytes(), yaml.BaseLoader)
 
 
 def _apply(recipe: Recipe, settings: Mapping[str, object], place: str) -> Recipe:

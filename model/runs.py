@@ -75,7 +75,7 @@ class Run:
 
     def require_best(self) -> None:
         if not self.best.exists():
-            raise UserError(f"The run {self.name} has not finished an epoch. Repeat its `vlg train` command to go on.")
+            raise UserError(f"The run {self.name} has not finished an epoch, so it has no weights to use.")
 
     def manifest(self) -> dict[str, Any]:
         return read_manifest(self.folder / "run.json")

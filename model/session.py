@@ -15,8 +15,9 @@ from ..pipeline.progress import Advance, log, progress
 from ..pipeline.regions import feature_width
 from ..pipeline.vectors import count_strings
 from .data import Data
+from .learner import OPTIMIZER_PREFIX, Learner
 from .lexicon import Lexicon
-from .loop import OPTIMIZER_PREFIX, Learner, Loop, Standing, total_steps
+from .loop import Loop, Standing, total_steps
 from .pretrained import new_model, start_from_bert, start_from_run
 from .ranks import Ranks
 from .recipes import Recipe
@@ -119,7 +120,11 @@ class Session:
 
     @property
     def _workers(self) -> int:
-        return self.workers if self.workers is not None else GPU_WORKERS * (self.hardware.device.type == "cuda")
+        if self.workers is None:
+            return GPU_WORKERS if self.hardware.device.type == "cuda" else 0
+        if self.workers < 0:
+            raise UserError(f"--workers must be 0 or more, not {self.workers}.")
+        return self.workers
 
     def _begin(self, recipe: Recipe, origin: dict[str, Any], parent: Run | None) -> tuple[refer.ReferModel, str]:
         backbone = origin["trained_on"]["regions"]["backbone_digest"]

@@ -1,5 +1,6 @@
 """Read the checkpoints of the VL-BERT and VL-BERT-Graph authors."""
 
+import pickle
 import re
 from pathlib import Path
 from typing import Any
@@ -93,7 +94,10 @@ def read_checkpoint(path: Path, config_path: Path) -> tuple[ReferModel, list[str
 
 def _read_state(path: Path) -> Weights:
     with blame(f"Cannot read {path} as a checkpoint of weights alone"):
-        contents = torch.load(path, map_location="cpu", weights_only=True)
+        try:
+            contents = torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:  # torch's own message advises running the file's code
+            raise ValueError("it is another kind of file, or it names code, which vlg never runs") from error
         state = contents.get("state_dict", contents)
         old_names = {".gamma": ".weight", ".beta": ".bias"}
         return {

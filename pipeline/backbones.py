@@ -145,7 +145,7 @@ class TransformersMap(PooledMap):
 def load_backbone(name: str, image_size: int, device: str, precision: str) -> Backbone:
     """`name` is a timm model's name, or the hub name or folder of a timm or transformers model."""
     hardware = Hardware.choose(device, precision)
-    with loading(name, "backbone"):
+    with loading(name, "backbone", "--backbone"):
         timm_name = _timm_name(name)
         if timm_name is None:
             backbone: Backbone = TransformersMap(name, image_size, hardware)

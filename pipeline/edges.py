@@ -1,6 +1,7 @@
 """The `build-edges` stage: for each sentence, the edges between all its words and regions."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -104,7 +105,7 @@ def edge_source(edges: ShardSet) -> dict[str, str]:
 
 
 def command_for(settings: dict[str, str]) -> str:
-    return f"vlg build-edges --type {settings['type']} --model {settings['model']}"
+    return f"vlg build-edges --type {settings['type']} --model {shlex.quote(settings['model'])}"
 
 
 def edge_width(edge_sets: Sequence[ShardSet]) -> int:

@@ -27,9 +27,9 @@ class Hardware:
         if device == "cuda":
             device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # torchrun numbers a machine's processes
         with blame(f"Cannot use the device {device}", "Give --device cpu, cuda or cuda:N."):
+            if device.partition(":")[0] not in ("cpu", "cuda"):
+                raise ValueError("it is neither a CPU nor a CUDA GPU")
             chosen = torch.device(device)
-            if chosen.type not in ("cpu", "cuda"):
-                raise ValueError("only CPUs and CUDA GPUs are supported")
             torch.empty(0, device=chosen)
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)

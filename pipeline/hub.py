@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import UserError, blame
+from .progress import log
 
 
 def model_name(name: str | Path) -> str:
@@ -22,11 +23,13 @@ def short_name(name: str) -> str:
 
 
 @contextmanager
-def loading(name: str, role: str) -> Iterator[None]:
+def loading(name: str, role: str, option: str) -> Iterator[None]:
     """Load a model without the libraries' chatter, and with one clear message if it cannot be had."""
+    log.info("Loading the %s %s.", role, name)
     from transformers.utils import logging
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    with blame(f"Cannot load the {role} {name}", "Check the name and the network, or give a local folder."):
+    mend = f"Check the name and your access to the hub, or give another model or a local folder with {option}."
+    with blame(f"Cannot load the {role} {name}", mend):
         yield

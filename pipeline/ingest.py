@@ -12,6 +12,7 @@ from .building import Contents, Job, Plan, build
 from .corpus import Image, Source
 from .errors import UserError
 from .files import FileDigests, fingerprint
+from .progress import log
 from .ragged import Ragged
 from .readers import read_corpus
 from .runner import Runner
@@ -63,14 +64,6 @@ def split_sizes(corpus: ShardSet) -> dict[str, int]:
     return dict(sorted(sum((Counter(shard.facts["splits"]) for shard in corpus.shards), Counter()).items()))
 
 
-def word_counts(corpus: ShardSet) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for shard in corpus.shards:
-        table = shard.read(Words)
-        counts.update(dict(zip(table.words, np.bincount(table.word_ids.values).tolist(), strict=True)))
-    return counts
-
-
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
     """Annotations are millions of small objects with no cycles, which the collector would scan again and again."""
@@ -83,11 +76,14 @@ def _without_garbage_collection() -> Iterator[None]:
 
 def _check_same_dataset(workspace: Workspace, previous: ShardSet, source: Source, images: list[Image]) -> None:
     known = {file_name for shard in previous.shards for file_name in shard.facts["file_names"]}
-    if previous.settings["dataset"] != source.name or known.isdisjoint(image.file_name for image in images):
+    dropped = known.difference(image.file_name for image in images)
+    if previous.settings["dataset"] != source.name or len(dropped) > len(known) / 2:
         raise UserError(
-            f"The workspace {workspace.root} holds another dataset, {previous.settings['dataset']}. "
-            f"Give {source.name} its own with --workdir."
+            f"The workspace {workspace.root} holds another dataset, {previous.settings['dataset']}, with "
+            f"{len(known):,} images. Give {source.files[0].parent} its own with --workdir."
         )
+    if dropped:
+        log.info("%s images are no longer in the dataset, and leave the workspace.", f"{len(dropped):,}")
 
 
 def _group(images: list[Image], previous: ShardSet | None, images_per_shard: int) -> list[list[Image]]:

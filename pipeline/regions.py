@@ -62,6 +62,8 @@ def extract_rois(
     """Read the dataset at `data` into the workspace, and cache a feature vector for every box and whole image."""
     if image_size not in IMAGE_SIZES:
         raise UserError(f"--image-size must be from {IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]} pixels, not {image_size}.")
+    if shard_size < 1:
+        raise UserError(f"--shard-size must be at least 1, not {shard_size}.")
     workspace = Workspace(workdir)
     source = find_source(Path(data), split_by)
     has_pixels = backbone.lower() != NO_BACKBONE
@@ -97,10 +99,8 @@ def extract_rois(
             accepts=accepts,
         )
         regions, extracted = build(plan, Runner(scheduler))
-        resized = sum(shard.facts.get("resized", 0) for shard in regions.shards)
-        untidy = Counter(corpus.settings["untidy"]) + Counter(
-            {"pictures not of the annotated size, boxes scaled": resized}
-        )
+        untidy = Counter(corpus.settings["untidy"])
+        untidy["pictures not of the annotated size"] = sum(shard.facts.get("resized", 0) for shard in regions.shards)
         return RegionsResult(
             name=regions.name,
             dataset=corpus.settings["dataset"],
@@ -109,7 +109,7 @@ def extract_rois(
             images=len(file_names),
             regions=sum(shard.facts["regions"] for shard in regions.shards),
             extracted_images=extracted,
-            untidy=dict(untidy),
+            untidy=dict(+untidy),
             splits=coverage(corpus, regions),
         )
 
@@ -120,7 +120,7 @@ def open_regions(workspace: Workspace, corpus: ShardSet, name: str | None, among
     current = [regions for regions in candidates if is_current(regions, corpus)]
     regions = choose(current if current and not name else candidates, name, "--regions", NO_REGIONS)
     if not is_current(regions, corpus):
-        raise UserError(f"{regions.folder} is older than the dataset. Run `vlg extract-rois` for it again.")
+        raise UserError(f"{regions.folder} is older than the dataset. Repeat the `vlg extract-rois` that made it.")
     return regions
 
 
@@ -135,14 +135,6 @@ def region_source(regions: ShardSet) -> dict[str, Any]:
 
 def feature_width(regions: ShardSet) -> int:
     return regions.shards[0].facts["feature_width"]
-
-
-def name_counts(regions: ShardSet) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for shard in regions.shards:
-        table = shard.read(Names)
-        counts.update(dict(zip(table.names, np.bincount(table.name_ids.values).tolist(), strict=True)))
-    return counts
 
 
 def _inputs(corpus: ShardSet) -> str:

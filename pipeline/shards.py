@@ -58,7 +58,7 @@ class Shard:
 
     def read_arrays(self, names: list[str]) -> Arrays:
         command = COMMANDS[self.folder.partition("/")[0]]
-        mend = f"If it is damaged or gone, delete what is left and run `{command}` again."
+        mend = f"Repeat the `{command}` command that made it; if that does not mend it, delete it first."
         with blame(f"Cannot read the shard {self.store.locate(self.name)}", mend):
             arrays = self.store.read(self.name, names)
             for name, array in arrays.items():

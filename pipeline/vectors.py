@@ -1,7 +1,7 @@
 """The `embed` stage: a growing cache with one vector for each word and category name."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -16,8 +16,8 @@ from .edge_types import edge_type
 from .errors import UserError
 from .files import FileDigests, fingerprint, read_manifest, write_manifest
 from .hub import model_name, short_name
-from .ingest import word_counts
-from .regions import NO_REGIONS, is_current, name_counts
+from .ragged import Ragged
+from .regions import NO_REGIONS, is_current
 from .runner import Runner
 from .shards import Shard, ShardSet
 from .tables import Names, Vectors, Words
@@ -129,9 +129,18 @@ def count_strings(corpus: ShardSet, regions: ShardSet) -> tuple[dict[str, int], 
     path = corpus.workdir / corpus.folder / "strings.json"
     inputs = fingerprint(corpus.digest(Words), regions.digest(Names))
     if not path.exists() or (saved := read_manifest(path))["inputs"] != inputs:
-        saved = {"inputs": inputs, "words": word_counts(corpus), "names": name_counts(regions)}
+        words = _tally((table.words, table.word_ids) for table in (shard.read(Words) for shard in corpus.shards))
+        names = _tally((table.names, table.name_ids) for table in (shard.read(Names) for shard in regions.shards))
+        saved = {"inputs": inputs, "words": words, "names": names}
         write_manifest(path, saved)
     return saved["words"], saved["names"]
+
+
+def _tally(numbered: Iterable[tuple[list[str], Ragged]]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for strings, ids in numbered:
+        counts.update(dict(zip(strings, np.bincount(ids.values).tolist(), strict=True)))
+    return counts
 
 
 class VectorTable:

@@ -32,13 +32,14 @@ def sentence_vectors(model: WordModel, strings: list[str]) -> np.ndarray:
 
 
 def _load_sentence_model(model: WordModel) -> Any:
-    from sentence_transformers import SentenceTransformer
+    if Path(model.name).is_file():
+        raise UserError(f"{model.name} is a file, not a sentence-transformers model. For GloVe, give --type glove.")
+    with loading(model.name, "word model", "--model"):
+        from sentence_transformers import SentenceTransformer
 
-    from .hardware import Hardware
+        from .hardware import Hardware
 
-    device = Hardware.choose(model.device).device
-    with loading(model.name, "word model"):
-        return SentenceTransformer(model.name, device=str(device)).float()
+        return SentenceTransformer(model.name, device=str(Hardware.choose(model.device).device)).float()
 
 
 def glove_vectors(model: WordModel, strings: list[str]) -> np.ndarray:

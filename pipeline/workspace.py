@@ -19,6 +19,8 @@ LOCK = ".lock"
 class Workspace:
     def __init__(self, workdir: str | Path | None = None) -> None:
         self.root = Path(workdir or os.environ.get("VLG_WORKDIR") or "artifacts").expanduser().resolve()
+        if self.root.is_file():
+            raise UserError(f"The workspace {self.root} is a file. Give a folder with --workdir.")
 
     def corpus(self) -> ShardSet:
         corpus = ShardSet.open(self.root, CORPUS)

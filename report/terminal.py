@@ -87,7 +87,7 @@ def _(result: ImportResult) -> str:
 
 
 def _work(count: int, unit: str, verb: str) -> str:
-    return f"{count:,} {unit} {verb} now" if count else "all cached"
+    return f"{count:,} {unit.removesuffix('s' * (count == 1))} {verb} now" if count else "all cached"
 
 
 def _printable(text: str) -> str:

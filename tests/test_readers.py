@@ -63,11 +63,11 @@ def test_a_python_2_pickle_loads_from_an_awkward_path(tmp_path):
     assert (example.text, example.split) == ("café", "testA")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_text_ids_and_windows_encodings_give_the_same_shards(vlg, scenes, own_scenes, tmp_path, encoding):
+@pytest.mark.parametrize(("encoding", "id_type"), [("utf-8-sig", str), ("utf-16", float)])
+def test_text_ids_and_windows_encodings_give_the_same_shards(vlg, scenes, own_scenes, tmp_path, encoding, id_type):
     with editing(own_scenes) as (_, instances):
         for annotation in instances["annotations"]:
-            annotation.update({key: str(annotation[key]) for key in ("id", "image_id", "category_id")})
+            annotation.update({key: id_type(annotation[key]) for key in ("id", "image_id", "category_id")})
     (own_scenes / "instances.json").write_bytes(codecs.encode(json.dumps(instances, indent=1), encoding))
     for name, data in (("clean", scenes), ("untidy", own_scenes)):
         vlg.json("extract-rois", data, *NO_PIXELS, "--workdir", tmp_path / name)

@@ -50,6 +50,16 @@ def test_bad_settings_are_refused(settings, message):
         load_recipe("default", settings)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("seed: 1\n\tepochs: 2\n", "line 2"), ("seed: 1\nseed: 2\n", "sets seed more than once"), ("", "no keys")],
+)
+def test_bad_files_are_refused(tmp_path, text, message):
+    (tmp_path / "bad.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_recipe(tmp_path / "bad.yaml", {})
+
+
 def test_the_rate_rises_to_its_stated_peak_and_falls():
     recipe = Recipe(learning_rate=6, warmup=0.3)
     assert [learning_rate(recipe, step, 9) for step in range(9)] == pytest.approx([2, 4, 6, 6, 5, 4, 3, 2, 1])

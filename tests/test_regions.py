@@ -12,8 +12,7 @@ from timm.models import save_for_hf
 
 from vlg.pipeline.backbones import load_backbone
 from vlg.pipeline.pictures import open_picture
-from vlg.pipeline.regions import name_counts
-from vlg.pipeline.tables import Boxes, Features
+from vlg.pipeline.tables import Boxes, Features, Names
 from vlg.pipeline.workspace import Workspace
 
 
@@ -113,7 +112,7 @@ def test_renaming_dropping_a_split_or_moving_the_backbone_extracts_nothing(extra
         instances["categories"][0]["name"] = "disc"
     assert extract()["extracted_images"] == 0
     regions = only_set(tmp_path / "work", "regions")
-    assert regions.digest(Features) == features and "disc" in name_counts(regions)
+    assert regions.digest(Features) == features and "disc" in regions.shards[1].read(Names).names
 
     with editing(own_scenes) as (refs, _):
         refs[:] = [ref for ref in refs if ref["split"] != "test"]
@@ -151,6 +150,9 @@ def test_a_workspace_keeps_to_one_dataset(extract, vlg, own_scenes, tmp_path):
     with editing(shutil.copytree(own_scenes, tmp_path / "other")) as (refs, _):
         refs.pop()
     assert "holds another dataset, scenes (unc)" in vlg.error("extract-rois", tmp_path / "other", "--backbone", "none")
+    with editing(shutil.copytree(own_scenes, tmp_path / "sample/scenes")) as (refs, _):
+        del refs[8:]
+    assert "holds another dataset" in vlg.error("extract-rois", tmp_path / "sample/scenes", "--backbone", "none")
     assert extract()["extracted_images"] == 0
 
 

@@ -154,11 +154,13 @@ def test_a_run_scores_elsewhere_only_on_its_own_backbone_and_edge_model(
     expected = vlg.json("eval", "--precision=fp32")["splits"]["val"]["accuracy"]
     there = "--workdir", tmp_path / "there"
     vlg.json("extract-rois", scenes, "--backbone", tiny_resnet, "--image-size", 96, *there)
-    assert "--image-size 64`, and cannot use tiny-resnet-96" in vlg.error("eval", "--run", run, *there)
+    assert "64`, and cannot use the region set tiny-resnet-96" in vlg.error("eval", "--run", run, *there)
     vlg.json("extract-rois", scenes, "--backbone", tiny_resnet, "--image-size", 64, "--precision=fp32", *there)
     (tmp_path / "other.txt").write_text("the 1 2 3 4\n")
     vlg.json("build-edges", "--type", "glove", "--model", tmp_path / "other.txt", *there)
-    assert f"Run `vlg build-edges --type glove --model {glove}`" in vlg.error("eval", "--run", run, *there)
+    assert f"Run `vlg build-edges --type glove --model {glove} --workdir {there[1]}`" in vlg.error(
+        "eval", "--run", run, *there
+    )
     vlg.json("build-edges", "--type", "glove", "--model", shutil.copy(glove, tmp_path / "moved.txt"), *there)
     assert vlg.json("eval", "--run", run, "--precision=fp32", *there)["splits"]["val"]["accuracy"] == expected
 

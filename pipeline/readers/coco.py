@@ -59,17 +59,23 @@ def read_instances(path: Path) -> tuple[Corpus, dict[str, list[str]]]:
         annotations = coco.imgToAnns[image_id]
         with blame(f"{path}, image {image_id}"):
             images.append(_image(record, annotations, names, untidy))
-            annotation_ids[image_id] = [str(annotation.get("id")) for annotation in annotations]
+            annotation_ids[image_id] = [text_id(annotation.get("id")) for annotation in annotations]
     return Corpus(images, +untidy), annotation_ids
 
 
+def text_id(value: object) -> str:
+    """Real files mix 42, "42" and, after a spreadsheet, 42.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _with_text_ids(dataset: Any) -> Any:
-    """Real files mix 42 and "42"."""
+    if dataset["annotations"] and not any("bbox" in annotation for annotation in dataset["annotations"]):
+        raise ValueError("its annotations have no boxes")
     for record in (*dataset["images"], *dataset.setdefault("categories", [])):
-        record["id"] = str(record["id"])
+        record["id"] = text_id(record["id"])
     for annotation in dataset["annotations"]:
-        annotation["image_id"] = str(annotation["image_id"])
-        annotation["category_id"] = str(annotation.get("category_id"))
+        annotation["image_id"] = text_id(annotation["image_id"])
+        annotation["category_id"] = text_id(annotation.get("category_id"))
     return dataset
 
 

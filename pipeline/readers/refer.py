@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from ..corpus import Corpus, Example, Image, Source
 from ..errors import UserError, blame, listing
-from .coco import read_instances
+from .coco import read_instances, text_id
 
 FORMAT = "refer"
 INSTANCES = "instances.json"
@@ -58,7 +58,7 @@ def read(source: Source) -> Corpus:
 
 
 def _add_examples(ref: Any, images: dict[str, Image], annotation_ids: dict[str, list[str]]) -> None:
-    image_id, target_id = str(ref["image_id"]), str(ref["ann_id"])
+    image_id, target_id = text_id(ref["image_id"]), text_id(ref["ann_id"])
     matches = annotation_ids.get(image_id, []).count(target_id)
     if matches != 1:
         raise ValueError(
@@ -72,7 +72,7 @@ def _add_examples(ref: Any, images: dict[str, Image], annotation_ids: dict[str, 
         if not isinstance(text, str):
             raise ValueError(f"sentence {sentence['sent_id']} is {text!r}, not text")
         f"{text}{sentence['sent_id']}".encode()  # fails on half a surrogate pair
-        image.examples.append(Example(str(sentence["sent_id"]), str(ref["split"]), text, target))
+        image.examples.append(Example(text_id(sentence["sent_id"]), str(ref["split"]), text, target))
 
 
 class _PlainDataUnpickler(pickle.Unpickler):

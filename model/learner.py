@@ -1,0 +1,71 @@
+"""One step of learning."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..pipeline.hardware import Hardware
+from .batch import Batch
+from .ranks import Ranks
+from .recipes import Recipe
+from .weights import Weights
+
+ADAM_EPSILON = 1e-6
+MAX_GRADIENT_NORM = 1.0
+OPTIMIZER_PREFIX = "optimizer/"
+
+
+class Learner:
+    """A model with its loss and optimiser."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Callable[[Tensor, Batch], Tensor],
+        recipe: Recipe,
+        hardware: Hardware,
+        ranks: Ranks,
+    ) -> None:
+        self.model, self.loss, self.hardware = model.to(hardware.device), loss, hardware
+        self.seed, self.ranks = recipe.seed, ranks
+        self.parameters = dict(model.named_parameters())
+        self.network = model
+        if ranks.count > 1:
+            self.network = DistributedDataParallel(model, gradient_as_bucket_view=True)
+        self.optimizer = torch.optim.AdamW(
+            self.parameters.values(), eps=ADAM_EPSILON, weight_decay=recipe.weight_decay, fused=True
+        )
+
+    def learn(self, batch: Batch, step: int, rate: float) -> Tensor:
+        """One update. Returns the loss and the gradient's norm, still on the device."""
+        # Dropout depends on the step alone, so that a resumed run repeats an unbroken one.
+        _seed(self.hardware.device, np.random.SeedSequence([self.seed, step, self.ranks.rank]))
+        self.optimizer.param_groups[0]["lr"] = rate
+        with self.hardware.autocast():
+            logits = self.network(batch)
+        loss = self.loss(logits, batch)
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM, foreach=True)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return torch.stack([loss.detach(), norm])
+
+    def optimizer_state(self) -> Weights:
+        return {
+            f"{OPTIMIZER_PREFIX}{name}/{key}": value
+            for name, parameter in self.parameters.items()
+            for key, value in self.optimizer.state[parameter].items()
+        }
+
+    def load_optimizer_state(self, tensors: Weights) -> None:
+        for saved_name, value in tensors.items():
+            name, key = saved_name.removeprefix(OPTIMIZER_PREFIX).split("/")
+            self.optimizer.state[self.parameters[name]][key] = value.to(self.hardware.device)
+
+
+def _seed(device: torch.device, sequence: np.random.SeedSequence) -> None:
+    generator = torch.default_generator if device.type == "cpu" else torch.cuda.default_generators[device.index]
+    generator.manual_seed(int(sequence.generate_state(1)[0]))
