@@ -83,7 +83,7 @@ def _check_same_dataset(workspace: Workspace, previous: ShardSet, source: Source
             f"{len(known):,} images. Give {source.files[0].parent} its own with --workdir."
         )
     if dropped:
-        log.info("%s images are no longer in the dataset, and leave the workspace.", f"{len(dropped):,}")
+        log.info("Images that are no longer in the dataset leave the workspace: %s.", f"{len(dropped):,}")
 
 
 def _group(images: list[Image], previous: ShardSet | None, images_per_shard: int) -> list[list[Image]]:
