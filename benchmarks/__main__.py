@@ -143,17 +143,19 @@ class Bench:
                 shutil.rmtree(folder / "a")
 
     def scale(self):
-        """No features, and a one-layer model, so that the cost of the data shows and an epoch takes minutes."""
+        """No features, and a very small model, so that the cost of the data shows and an epoch takes minutes."""
         columns = "Command", "Seconds", "At 10x", "Ratio", "MB", "At 10x", "Ratio", "Rerun, seconds", "At 10x"
         row = table(f"{LARGE:,} sentences, and ten times as many", *columns)
-        small = "layers=1", "graph_layers=1", "graph_width=8", "edge_width=4", "mask_layers=none", "batch_size=256"
+        call("inputs.narrow_encoder", self.scratch / "narrow")
+        small = f"encoder={self.scratch / 'narrow'}", "graph_layers=1", "graph_width=8", "edge_width=4", "mask_layers="
+        small += "batch_size=256", "epochs=1"
         for name, stage in {
             "extract-rois --backbone none": lambda size, workdir: command(
                 "extract-rois", self.dataset(size), "--backbone=none", "--workdir", workdir
             ),
             "embed": lambda _, workdir: command("embed", "--type=clip", "--model", WORD_MODEL, "--workdir", workdir),
             "build-edges": lambda _, workdir: self.build_edges("clip", workdir),
-            "train, one epoch": lambda _, workdir: self.train(workdir, "2-layer", *small, "epochs=1", recipe="default"),
+            "train, one epoch": lambda _, workdir: self.train(workdir, "2-layer", *small, recipe="default"),
             "eval": lambda _, workdir: command("eval", "--workdir", workdir),
         }.items():
             runs = [[stage(size, self.scratch / f"scale-{size}") for _ in range(2)] for size in (LARGE, 10 * LARGE)]

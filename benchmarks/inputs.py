@@ -78,3 +78,12 @@ def first_coco_images(source, folder, count):
     instances["annotations"] = [record for record in instances["annotations"] if record["image_id"] in kept]
     Path(folder).mkdir(parents=True)
     Path(folder, "instances.json").write_text(json.dumps(instances))
+
+
+def narrow_encoder(folder):
+    """A random one-layer BERT of width 16 with the usual vocabulary, so cheap that the cost of the data shows."""
+    from transformers import AutoTokenizer, BertConfig, BertModel
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
+    BertModel(BertConfig(**sizes)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained("google/bert_uncased_L-2_H-128_A-2").save_pretrained(folder)

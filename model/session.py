@@ -95,17 +95,18 @@ class Session:
         device = self.hardware.device
         stream = Stream(self.data, lexicon, split, SCORING_BATCH[device.type], device)
         steps = range(self.ranks.rank, stream.steps_per_epoch, self.ranks.count)
-        own = []
+        # Filled in place: small tensors kept from each batch would pin holes in the heap, and it would grow.
+        picks = torch.zeros(stream.examples, dtype=torch.int64, device=device)
+        scores = torch.zeros(stream.examples, device=device)
         model.eval()
         # One autocast context for all batches, so that weights are cast once.
         with torch.no_grad(), self.hardware.autocast():
-            for batch in stream.batches(steps, self._workers):
-                own.append(refer.choose(model(batch), batch))
+            for step, batch in zip(steps, stream.batches(steps, self._workers), strict=True):
+                rows = slice(step * stream.batch_size, (step + 1) * stream.batch_size)
+                picks[rows], scores[rows] = refer.choose(model(batch), batch)
                 if advance:
                     advance(len(batch.choices) * self.ranks.count)
-        shares = self.ranks.gather([(picks.cpu().numpy(), scores.cpu().numpy()) for picks, scores in own])
-        in_order = [shares[step % len(shares)][step // len(shares)] for step in range(stream.steps_per_epoch)]
-        choices = Choices(*(np.concatenate(column) for column in zip(*in_order, strict=True)))
+        choices = Choices(*(np.sum(self.ranks.gather(own.cpu().numpy()), axis=0) for own in (picks, scores)))
         if not np.isfinite(choices.scores).all():
             raise UserError("The model's scores are not finite. Train it again with a lower learning_rate.")
         return choices

@@ -13,6 +13,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from ..pipeline.errors import UserError
+from ..pipeline.heap import trim_now_and_then
 from ..pipeline.ragged import offsets_of, ranges
 from .batch import MAX_STRETCH, Batch, collate
 from .data import Data
@@ -92,9 +93,12 @@ class Stream(Dataset[Parcel | UserError]):
 
     def batches(self, steps: Sequence[int], workers: int = 0, start_method: str | None = None) -> Generator[Batch]:
         """Those batches on the device, made ahead of need by `workers` processes, or else by one thread."""
-        if not workers:
-            yield from self._made_in_thread(steps)
-            return
+        made = self._made_in_workers(steps, workers, start_method) if workers else self._made_in_thread(steps)
+        for batch in made:
+            yield batch
+            trim_now_and_then()
+
+    def _made_in_workers(self, steps: Sequence[int], workers: int, start_method: str | None) -> Iterator[Batch]:
         for parcel in DataLoader(
             self,
             batch_size=None,

@@ -1,14 +1,12 @@
 """Choose the device and precision, and set the process up for them."""
 
-import ctypes
 import os
-import platform
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 
 from .errors import UserError, blame
+from .heap import keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Hardware:
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)
         else:
-            _keep_freed_memory()
+            keep_freed_memory()
         if precision == "auto":
             precision = "bf16" if has_bfloat16(chosen) else "fp32"
         return cls(chosen, precision)
@@ -51,16 +49,3 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default it unmaps each freed tensor, and the next one faults its pages in
-    afresh, which takes longer than most arithmetic on it.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_max, 0)
-        mallopt(arena_max, 1)  # other threads' arenas unmap their memory regardless
