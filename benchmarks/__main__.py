@@ -11,7 +11,12 @@ from .measuring import call, command, precisions, rate, table
 
 WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODERS = {"paper size": "google-bert/bert-base-uncased", "2-layer": "google/bert_uncased_L-2_H-128_A-2"}
-LONGER = {"paper size": 2, "2-layer": 8}  # how many times the plain version's steps vlg is timed on
+STEPS = {  # timed for the plain version, and for vlg
+    ("train", "paper size"): (8, 16),
+    ("train", "2-layer"): (8, 64),
+    ("val", "paper size"): (10, 20),
+    ("val", "2-layer"): (40, 40),
+}
 SMALL, LARGE = 1_500, 140_000  # sentences
 
 
@@ -52,16 +57,17 @@ class Bench:
     def loops(self):
         columns = "Work", "Encoder", "Plain", "vlg", "Ratio", "At equal precision", "Plain, MB", "vlg, MB"
         row = table("Training and scoring: inner loops, sentences/s", *columns)
-        for work, split, shuffled, steps in (
-            ("train", "train", True, 8),
-            ("score, sentences mixed", "val", True, 10),
-            ("score, sentences grouped by image", "val", False, 20),
+        for work, split, shuffled in (
+            ("train", "train", True),
+            ("score, sentences mixed", "val", True),
+            ("score, sentences grouped by image", "val", False),
         ):
             for encoder in ENCODERS:
                 job = "models.rate_on_workspace", self.workspace(None), split, shuffled, encoder
-                plain = {precision: call(*job, steps, "plain", precision) for precision in self.precisions}
+                plain_steps, steps = STEPS[split, encoder]
+                plain = {precision: call(*job, plain_steps, "plain", precision) for precision in self.precisions}
                 for precision in self.precisions:
-                    ours, base = call(*job, steps * LONGER[encoder], "vlg", precision), plain["fp32"]
+                    ours, base = call(*job, steps, "vlg", precision), plain["fp32"]
                     ratios = (f"{ours.result / plain[side].result:.1f}x" for side in ("fp32", precision))
                     memory = f"{base.megabytes:,.0f}", f"{ours.megabytes:,.0f}"
                     row(

@@ -54,9 +54,17 @@ class Layer(nn.Module):
         blocks = slots.split([examples * length for examples, length in rectangles.shapes])
         outputs = []
         for block, shape, bias in zip(blocks, rectangles.shapes, biases, strict=True):
-            query, key, value = (part.transpose(1, 2) for part in block.view(*shape, 3, self.heads, -1).unbind(2))
-            dropout = self.dropout.p if self.training else 0.0
-            output = functional.scaled_dot_product_attention(query, key, value, bias, dropout)
+            parts = block.view(*shape, 3, self.heads, -1).permute(2, 0, 3, 1, 4)  # [3, examples, heads, length, width]
+            if self.training and block.device.type == "cpu":
+                # The CPU's fused kernel takes neither dropout nor a mask that learns, and its fallback is slow.
+                query, key, value = parts.contiguous()
+                scores = torch.add(bias, query @ key.mT, alpha=query.shape[-1] ** -0.5)
+                output = self.dropout(scores.softmax(dim=-1)) @ value
+            else:
+                query, key, value = parts
+                output = functional.scaled_dot_product_attention(
+                    query, key, value, bias, self.dropout.p * self.training
+                )
             outputs.append(output.transpose(1, 2).reshape(len(block), -1))
         return torch.cat(outputs)
 

@@ -41,12 +41,16 @@ class Graph(nn.Module):
         self, nodes: Tensor, edges: Tensor, pairs: Pairs, wanted: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         """[nodes, width] and [pairs, D] -> what to add to the `wanted` nodes, or to all; the [pairs, heads] mask."""
-        edges = self.edge_input(edges)
+        # The first layer's edges are a linear map of the stored ones, which are narrower: a cosine is one number.
+        lift = torch.cat([self.edge_input.weight, self.edge_input.bias[:, None]], dim=1)
+        stored = functional.pad(edges, (0, 1), value=1)
+        edges = functional.linear(stored, lift)
         for layer in range(self.shape.layers):
+            read = (edges, None) if layer else (stored, lift)
             # The last linear layer commutes with the mean, so it runs per node and not per pair.
-            messages = self.message[-1](row_means(self.message.hidden_of_pairs(nodes, edges, pairs), pairs))
+            messages = self.message[-1](row_means(self.message.hidden_of_pairs(nodes, pairs, *read), pairs))
             if layer < self.edge_updates:
-                change = self.edge_update[-1](self.edge_update.hidden_of_pairs(self.shrink(nodes), edges, pairs))
+                change = self.edge_update[-1](self.edge_update.hidden_of_pairs(self.shrink(nodes), pairs, *read))
                 edges = torch.addcmul(edges, change, edges.detach().relu().sign_())  # only positive channels change
             if wanted is not None and layer == self.shape.layers - 1:
                 nodes, messages = nodes.index_select(0, wanted), messages.index_select(0, wanted)
@@ -66,12 +70,14 @@ class Mlp(nn.ModuleList):
             values = layer(values).relu_()
         return last(values)
 
-    def hidden_of_pairs(self, nodes: Tensor, edges: Tensor, pairs: Pairs) -> Tensor:
-        """The first two layers on [h_i, h_j, e_ij], which is never built: [pairs, hidden].
+    def hidden_of_pairs(self, nodes: Tensor, pairs: Pairs, edges: Tensor, lift: Tensor | None) -> Tensor:
+        """The first two layers on [h_i, h_j, e_ij], which is never built: [pairs, hidden]. e is `lift` times `edges`.
 
         The first layer is A h_i + B h_j + C e_ij, and only C has to run on pairs.
         """
         first, second, _ = self.parameters()
-        as_first, as_second, from_edges = first.split([nodes.shape[1], nodes.shape[1], edges.shape[1]], dim=1)
+        as_first, as_second, from_edges = first.tensor_split([nodes.shape[1], 2 * nodes.shape[1]], dim=1)
         terms = functional.linear(nodes, torch.cat([as_first, as_second])).view(2 * len(nodes), -1)
-        return pair_layers(terms, edges, from_edges.to(edges.dtype), second.to(edges.dtype), pairs)
+        if lift is not None:
+            from_edges = from_edges @ lift
+        return pair_layers(terms, edges.to(terms.dtype), from_edges.to(terms.dtype), second.to(terms.dtype), pairs)

@@ -34,12 +34,13 @@ class _PairLayers(torch.autograd.Function):
         return outer
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None, Tensor, Tensor, None]:
         edges, from_edges, second, inner, outer = ctx.saved_tensors
         at_outer = _through_relu_(gradients[0], outer)  # in place: each caller's gradient is made for us alone
-        at_inner = _through_relu_(at_outer @ second, inner)
+        at_inner = _through_relu_(_times(at_outer, second), inner)
         at_terms = functional.embedding_bag(ctx.pairs.term_pairs, at_inner, ctx.pairs.term_offsets, mode="sum")
-        return at_terms, at_inner @ from_edges, _outer_sum(at_inner, edges), _outer_sum(at_outer, inner), None
+        at_edges = _times(at_inner, from_edges) if ctx.needs_input_grad[1] else None
+        return at_terms, at_edges, _outer_sum(at_inner, edges), _outer_sum(at_outer, inner), None
 
 
 class _RowMeans(torch.autograd.Function):
@@ -58,6 +59,11 @@ class _RowMeans(torch.autograd.Function):
 
 def _through_relu_(gradient: Tensor, output: Tensor) -> Tensor:
     return torch.ops.aten.threshold_backward(gradient, output, 0, grad_input=gradient)
+
+
+def _times(tall: Tensor, small: Tensor) -> Tensor:
+    """`tall @ small`, which BLAS does sooner with `small` stored by columns."""
+    return tall @ small.T.contiguous().T
 
 
 def _outer_sum(left: Tensor, right: Tensor) -> Tensor:
