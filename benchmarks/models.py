@@ -58,7 +58,11 @@ def vlg_rate(stream, learns, encoder, steps, hardware, workers=0):
     model, device = random_model(RECIPE, encoder, FEATURE_WIDTH), hardware.device
     model.initialise(RECIPE)
     warm_up = copy.deepcopy(stream).batches(range(WARM_UP[device.type]))
-    batches = islice(stream.batches(range(steps), workers), steps)  # stops short of the workers' shutdown
+
+    def from_cold():
+        yield from islice(stream.batches(range(steps), workers), steps)  # stops short of the workers' shutdown
+
+    batches = from_cold()
     if learns:
         model.embeddings.train_only(torch.from_numpy(stream.lexicon.used_ids()))
         learner = Learner(model, refer.LOSSES[RECIPE.loss], RECIPE, hardware, Ranks())

@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn.functional import linear, pad
 
 from .architecture import EncoderShape, GraphShape
 from .packing import Pairs
-from .pair_ops import pair_layers, row_means
+from .pair_ops import pair_means, pair_outputs
 
 
 class Graph(nn.Module):
@@ -41,43 +41,58 @@ class Graph(nn.Module):
         self, nodes: Tensor, edges: Tensor, pairs: Pairs, wanted: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         """[nodes, width] and [pairs, D] -> what to add to the `wanted` nodes, or to all; the [pairs, heads] mask."""
+        to_terms, message_from_edges, message_second, message_last = self.message.on_pairs(nodes.shape[1])
+        update_first, update_second, update_last = self.node_update.weights()
+        from_messages, from_own = update_first.tensor_split([self.shape.message_width], dim=1)
+        # Layers see the wide nodes only through a few narrow readings, and change them only through `update_last`.
+        # So it is the readings that are updated, and the nodes just once, at the end.
+        readers = [to_terms, from_own, *(self.shrink.weights()[:1] if self.edge_updates else [])]
+        reader = torch.cat(readers)
+        readings, change_to_readings = linear(nodes, reader), reader @ update_last
         # The first layer's edges are a linear map of the stored ones, which are narrower: a cosine is one number.
         lift = torch.cat([self.edge_input.weight, self.edge_input.bias[:, None]], dim=1)
-        stored = functional.pad(edges, (0, 1), value=1)
-        edges = functional.linear(stored, lift)
+        stored = pad(edges, (0, 1), value=1)
+        edges, changes = linear(stored, lift), []
+
+        def reading_edges(weights: Tensor) -> tuple[Tensor, Tensor]:
+            return (edges, weights) if changes else (stored, weights @ lift)
+
         for layer in range(self.shape.layers):
-            read = (edges, None) if layer else (stored, lift)
+            if changes:
+                readings = readings + linear(changes[-1], change_to_readings)
+            terms, own, *half_shrunken = readings.split([len(weights) for weights in readers], dim=1)
             # The last linear layer commutes with the mean, so it runs per node and not per pair.
-            messages = self.message[-1](row_means(self.message.hidden_of_pairs(nodes, pairs, *read), pairs))
+            messages = linear(
+                pair_means(pairs, terms, *reading_edges(message_from_edges), message_second), message_last
+            )
             if layer < self.edge_updates:
-                change = self.edge_update[-1](self.edge_update.hidden_of_pairs(self.shrink(nodes), pairs, *read))
+                to_terms, from_edges, *later = self.edge_update.on_pairs(self.shape.shrunken_width)
+                terms = linear(self.shrink[1](half_shrunken[0].relu()), to_terms)
+                change = pair_outputs(pairs, terms, *reading_edges(from_edges), *later)
                 edges = torch.addcmul(edges, change, edges.detach().relu().sign_())  # only positive channels change
-            if wanted is not None and layer == self.shape.layers - 1:
-                nodes, messages = nodes.index_select(0, wanted), messages.index_select(0, wanted)
-            nodes = nodes + self.node_update(torch.cat([messages, nodes], dim=1))
-        return self.node_output(nodes), None if self.mask_output is None else self.mask_output(edges)
+            changes.append(linear((own + linear(messages, from_messages)).relu_(), update_second).relu_())
+
+        change = torch.stack(changes).sum(dim=0)
+        if wanted is not None:
+            nodes, change = nodes.index_select(0, wanted), change.index_select(0, wanted)
+        added = self.node_output(nodes + linear(change, update_last))
+        return added, None if self.mask_output is None else self.mask_output(edges)
 
 
 class Mlp(nn.ModuleList):
-    """Linear layers without biases, with ReLUs between them."""
+    """The weights of linear layers without biases, with ReLUs between them."""
 
     def __init__(self, *widths: int) -> None:
         super().__init__(nn.Linear(inputs, outputs, bias=False) for inputs, outputs in pairwise(widths))
 
-    def forward(self, values: Tensor) -> Tensor:
-        *hidden_layers, last = self
-        for layer in hidden_layers:
-            values = layer(values).relu_()
-        return last(values)
+    def weights(self) -> list[Tensor]:
+        return list(self.parameters())
 
-    def hidden_of_pairs(self, nodes: Tensor, pairs: Pairs, edges: Tensor, lift: Tensor | None) -> Tensor:
-        """The first two layers on [h_i, h_j, e_ij], which is never built: [pairs, hidden]. e is `lift` times `edges`.
+    def on_pairs(self, node_width: int) -> list[Tensor]:
+        """[h_i, h_j, e_ij] is never built: the first layer is A h_i + B h_j + C e_ij, and only C runs on pairs.
 
-        The first layer is A h_i + B h_j + C e_ij, and only C has to run on pairs.
+        Returns A above B, which give a node its two terms; then C and the later layers.
         """
-        first, second, _ = self.parameters()
-        as_first, as_second, from_edges = first.tensor_split([nodes.shape[1], 2 * nodes.shape[1]], dim=1)
-        terms = functional.linear(nodes, torch.cat([as_first, as_second])).view(2 * len(nodes), -1)
-        if lift is not None:
-            from_edges = from_edges @ lift
-        return pair_layers(terms, edges.to(terms.dtype), from_edges.to(terms.dtype), second.to(terms.dtype), pairs)
+        first, *later = self.weights()
+        as_first, as_second, from_edges = first.tensor_split([node_width, 2 * node_width], dim=1)
+        return [torch.cat([as_first, as_second]), from_edges, *later]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..pipeline.errors import UserError
 from ..pipeline.progress import log, progress
+from .batch import Batch
 from .learner import Learner
 from .recipes import Recipe
 from .runs import Run
@@ -50,7 +51,6 @@ class Loop:
     """Returns an accuracy in percent."""
     run: Run
     standing: Standing
-    workers: int
     seconds_per_checkpoint: float
 
     def __post_init__(self) -> None:
@@ -60,14 +60,13 @@ class Loop:
         self._started = time.monotonic() - self.standing.seconds
         self._saved = time.monotonic()
 
-    def train(self) -> None:
-        """Carry on from `standing` to the end."""
+    def train(self, batches: Iterator[Batch]) -> None:
+        """Carry on from `standing` to the end, on the stream's batches from that step."""
         if self.ranks.leads:
             self.run.forget_metrics_after(self.standing.step)
         if self._ends_epoch and self.standing.validated_step < self.standing.step:
             self._finish_epoch()
         steps = range(self.standing.step, self.steps)
-        batches = self.stream.batches(steps, self.workers)
         sizes = [self.stream.size_of(step) for step in range(self.steps)]
         interval, loss = _Interval(), ""
         self.learner.model.train()
@@ -89,7 +88,6 @@ class Loop:
                         self._save_last()
                     interval = _Interval()
                 advance(sizes[step], f"epoch {self._epoch}/{self.epochs}{loss}")
-        batches.close()
 
     @property
     def _epoch(self) -> int:

@@ -1,8 +1,10 @@
 """The graph's work on [pairs, width] tensors. It is most of a small model's time, so its gradients are written out.
 
+A CPU takes the pairs a slice at a time through all of an MLP's layers, while the slice is in its cache.
 `embedding_bag` gathers and adds in one pass, and does so in a fixed order on every device.
 """
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -11,65 +13,93 @@ from torch.nn import functional
 
 from .packing import Pairs
 
-CPU_SLICES = 8
+VALUES_PER_THREAD = 2**19  # in one slice of a hidden layer
 
 
-def pair_layers(terms: Tensor, edges: Tensor, from_edges: Tensor, second: Tensor, pairs: Pairs) -> Tensor:
-    """For each pair, relu(second @ relu(its two terms + from_edges @ its edge))."""
-    return cast(Tensor, _PairLayers.apply(terms, edges, from_edges, second, pairs))
+def pair_outputs(pairs: Pairs, terms: Tensor, edges: Tensor, *weights: Tensor) -> Tensor:
+    """[pairs, width]: with `weights` C, V and W, it is W relu(V relu(the pair's two terms + C edge)).
+
+    `terms` is [nodes, 2 * hidden]: what each node adds as i, and what it adds as j.
+    """
+    return cast(Tensor, _Outputs.apply(pairs, terms, *(value.to(terms.dtype) for value in (edges, *weights))))
 
 
-def row_means(values: Tensor, pairs: Pairs) -> Tensor:
-    """[pairs, width] -> [nodes, width], each node's mean over its own example's nodes (equation 2)."""
-    return cast(Tensor, _RowMeans.apply(values, pairs))
+def pair_means(pairs: Pairs, terms: Tensor, edges: Tensor, *weights: Tensor) -> Tensor:
+    """[nodes, hidden]: the same without W, averaged over each node's row of pairs (equation 2)."""
+    return cast(Tensor, _Means.apply(pairs, terms, *(value.to(terms.dtype) for value in (edges, *weights))))
 
 
-class _PairLayers(torch.autograd.Function):
+def row_sums(values: Tensor, pairs: Pairs) -> Tensor:
+    """[pairs, width] -> [nodes, width]."""
+    everything = torch.arange(len(values), device=values.device)
+    return functional.embedding_bag(everything, values, pairs.row_offsets, mode="sum")
+
+
+class _Outputs(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, terms: Tensor, edges: Tensor, from_edges: Tensor, second: Tensor, pairs: Pairs) -> Tensor:
-        inner = functional.embedding_bag(pairs.terms, terms.detach(), mode="sum").addmm_(edges, from_edges.T).relu_()
-        outer = (inner @ second.T).relu_()
-        ctx.pairs = pairs
-        ctx.save_for_backward(edges, from_edges, second, inner, outer)
-        return outer
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None, Tensor, Tensor, None]:
-        edges, from_edges, second, inner, outer = ctx.saved_tensors
-        at_outer = _through_relu_(gradients[0], outer)  # in place: each caller's gradient is made for us alone
-        at_inner = _through_relu_(_times(at_outer, second), inner)
-        at_terms = functional.embedding_bag(ctx.pairs.term_pairs, at_inner, ctx.pairs.term_offsets, mode="sum")
-        at_edges = _times(at_inner, from_edges) if ctx.needs_input_grad[1] else None
-        return at_terms, at_edges, _outer_sum(at_inner, edges), _outer_sum(at_outer, inner), None
-
-
-class _RowMeans(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, pairs: Pairs) -> Tensor:
-        ctx.pairs = pairs
-        everything = torch.arange(len(values), device=values.device)
-        sums = functional.embedding_bag(everything, values.detach(), pairs.row_offsets, mode="sum")
-        return sums.mul_(pairs.row_shares)
+    def forward(ctx: Any, pairs: Pairs, *inputs: Tensor) -> Tensor:
+        edges, last = inputs[1], inputs[-1]
+        outputs = edges.new_empty(len(edges), len(last))
+        _forward(ctx, pairs, inputs, lambda rows, outer: torch.mm(outer, last.T, out=outputs[rows]))
+        return outputs
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        last, at_last = ctx.saved_tensors[-1], []
+
+        def at_outer(rows: slice, outer: Tensor) -> Tensor:
+            at_last.append(gradients[0][rows].T @ outer)
+            return gradients[0][rows] @ last
+
+        return *_backward(ctx, at_outer), torch.stack(at_last).sum(dim=0)
+
+
+class _Means(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pairs: Pairs, *inputs: Tensor) -> Tensor:
+        return row_sums(_forward(ctx, pairs, inputs, lambda *_: None), pairs).mul_(pairs.row_shares)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         scaled = (gradients[0] * ctx.pairs.row_shares).to(gradients[0].dtype)
-        return scaled.index_select(0, ctx.pairs.first), None
+        return _backward(ctx, lambda rows, _: scaled.index_select(0, ctx.pairs.first[rows]))
 
 
-def _through_relu_(gradient: Tensor, output: Tensor) -> Tensor:
-    return torch.ops.aten.threshold_backward(gradient, output, 0, grad_input=gradient)
+def _forward(ctx: Any, pairs: Pairs, inputs: tuple[Tensor, ...], then: Callable[[slice, Tensor], object]) -> Tensor:
+    """The two hidden layers, inner and outer. `then` sees each slice of the outer one as it is made."""
+    terms, edges, from_edges, second = inputs[:4]
+    inner = functional.embedding_bag(pairs.terms, terms.detach().reshape(2 * len(terms), -1), mode="sum")
+    outer = torch.empty_like(inner)
+    for rows in _slices(inner):
+        inner[rows].addmm_(edges[rows], from_edges.T).relu_()
+        then(rows, torch.mm(inner[rows], second.T, out=outer[rows]).relu_())
+    ctx.pairs = pairs
+    ctx.save_for_backward(inner, outer, *inputs[1:])
+    return outer
 
 
-def _times(tall: Tensor, small: Tensor) -> Tensor:
-    """`tall @ small`, which BLAS does sooner with `small` stored by columns."""
-    return tall @ small.T.contiguous().T
+def _backward(ctx: Any, at_outer_of: Callable[[slice, Tensor], Tensor]) -> tuple[Tensor | None, ...]:
+    inner, outer, edges, from_edges, second, *_ = ctx.saved_tensors
+    at_edges = torch.empty_like(edges) if ctx.needs_input_grad[2] else None
+    at_from_edges, at_second = [], []
+    for rows in _slices(inner):
+        at_outer = at_outer_of(rows, outer[rows])
+        _through_relu(at_outer, outer[rows], out=at_outer)
+        at_second.append(at_outer.T @ inner[rows])
+        at_inner = _through_relu(at_outer @ second, inner[rows], out=inner[rows])  # `inner` has served its purpose
+        at_from_edges.append(edges[rows].T @ at_inner)
+        if at_edges is not None:
+            torch.mm(at_inner, from_edges, out=at_edges[rows])
+    at_terms = functional.embedding_bag(ctx.pairs.term_pairs, inner, ctx.pairs.term_offsets, mode="sum")
+    at_terms = at_terms.view(len(at_terms) // 2, -1)
+    return None, at_terms, at_edges, torch.stack(at_from_edges).sum(dim=0).T, torch.stack(at_second).sum(dim=0)
 
 
-def _outer_sum(left: Tensor, right: Tensor) -> Tensor:
-    """`left.T @ right` for very tall matrices, which a CPU's cores share out better in slices."""
-    if left.device.type != "cpu":
-        return left.T @ right
-    even = len(left) - len(left) % CPU_SLICES
-    sliced = [matrix[:even].view(CPU_SLICES, even // CPU_SLICES, matrix.shape[1]) for matrix in (left, right)]
-    return (sliced[0].mT @ sliced[1]).sum(dim=0).addmm_(left[even:].T, right[even:])
+def _slices(hidden: Tensor) -> list[slice]:
+    pairs, width = hidden.shape
+    size = -(-VALUES_PER_THREAD * torch.get_num_threads() // width) if hidden.device.type == "cpu" else pairs
+    return [slice(start, start + size) for start in range(0, pairs, size)]
+
+
+def _through_relu(gradient: Tensor, output: Tensor, out: Tensor) -> Tensor:
+    return torch.ops.aten.threshold_backward(gradient, output, 0, grad_input=out)

@@ -1,7 +1,7 @@
 """Set up the model, streams and processes for training or for choosing boxes. This is where torch is first needed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,11 +58,13 @@ class Session:
             if self.ranks.leads:
                 run.create(model.architecture, tokenizer, origin)
 
+            stream = Stream(self.data, lexicon, TRAIN, recipe.batch_size, self.hardware.device, recipe.seed, self.ranks)
+            # The first shards load while the optimiser is built.
+            batches = stream.batches(range(standing.step, total_steps(recipe, stream)), self._workers)
             parameters = sum(parameter.numel() for parameter in model.parameters())
             model.embeddings.train_only(torch.from_numpy(lexicon.used_ids()))
             learner = Learner(model, refer.LOSSES[recipe.loss], recipe, self.hardware, self.ranks)
             learner.load_optimizer_state(optimizer_state)
-            stream = Stream(self.data, lexicon, TRAIN, recipe.batch_size, self.hardware.device, recipe.seed, self.ranks)
             log.info(
                 f"Training {run.name}: {parameters / 1e6:.2f}M parameters, {total_steps(recipe, stream):,} steps of "
                 f"{recipe.batch_size} sentences, learning rate {recipe.learning_rate:g}, "
@@ -76,7 +78,8 @@ class Session:
             if not has_val:
                 log.info("The dataset has no val split, so the last epoch counts as the best.")
             validation = validate if has_val else None
-            Loop(learner, recipe, stream, validation, run, standing, self._workers, seconds_per_checkpoint).train()
+            with closing(batches):
+                Loop(learner, recipe, stream, validation, run, standing, seconds_per_checkpoint).train(batches)
         return standing, parameters
 
     def choose_with(self, run: Run, splits: list[str]) -> dict[str, Choices]:

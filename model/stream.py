@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from ..pipeline.errors import UserError
-from ..pipeline.heap import trim_now_and_then
+from ..pipeline.heap import trimming
 from ..pipeline.ragged import offsets_of, ranges
 from .batch import MAX_STRETCH, Batch, collate
 from .data import Data
@@ -92,14 +92,17 @@ class Stream(Dataset[Parcel | UserError]):
             return error  # raised in a worker, it would come back wrapped in a traceback
 
     def batches(self, steps: Sequence[int], workers: int = 0, start_method: str | None = None) -> Generator[Batch]:
-        """Those batches on the device, made ahead of need by `workers` processes, or else by one thread."""
+        """Those batches on the device. From this call on, `workers` processes or else one thread make them ahead."""
         made = self._made_in_workers(steps, workers, start_method) if workers else self._made_in_thread(steps)
-        for batch in made:
-            yield batch
-            trim_now_and_then()
+        return trimming(made)
 
     def _made_in_workers(self, steps: Sequence[int], workers: int, start_method: str | None) -> Iterator[Batch]:
-        for parcel in DataLoader(
+        def opened(parcel: Parcel | UserError) -> Batch:
+            if isinstance(parcel, UserError):
+                raise parcel
+            return parcel.open(self.device)
+
+        loader = DataLoader(
             self,
             batch_size=None,
             sampler=steps,
@@ -108,10 +111,8 @@ class Stream(Dataset[Parcel | UserError]):
             pin_memory=self.device.type == "cuda",
             multiprocessing_context=start_method,
             generator=torch.Generator(),  # leaves the generator that dropout uses alone
-        ):
-            if isinstance(parcel, UserError):
-                raise parcel
-            yield parcel.open(self.device)
+        )
+        return map(opened, loader)
 
     def _made_in_thread(self, steps: Sequence[int]) -> Iterator[Batch]:
         def make(step: int) -> Batch:
@@ -122,16 +123,19 @@ class Stream(Dataset[Parcel | UserError]):
                 parcel = parcel.pin_memory()
             return parcel.open(self.device)
 
+        def in_order() -> Iterator[Batch]:
+            try:
+                while ahead:
+                    batch = ahead.popleft().result()
+                    ahead.extend(islice(futures, 1))
+                    yield batch
+            finally:
+                pool.shutdown(cancel_futures=True)
+
         pool = ThreadPoolExecutor(1)
         futures = (pool.submit(make, step) for step in steps)
-        try:
-            ahead = deque(islice(futures, BATCHES_AHEAD))
-            while ahead:
-                batch = ahead.popleft().result()
-                ahead.extend(islice(futures, 1))
-                yield batch
-        finally:
-            pool.shutdown(cancel_futures=True)
+        ahead = deque(islice(futures, BATCHES_AHEAD))
+        return in_order()
 
     def _examples(self, step: int) -> list[tuple[SampleTable, int]]:
         loaded = ((self._shard(shard), number) for shard, number in self.places(step))

@@ -1,14 +1,20 @@
 """Make glibc's allocator suit large tensors. With any other C library this does nothing."""
 
 import ctypes
+import os
 import platform
 import time
+from collections.abc import Generator, Iterable
+from pathlib import Path
+from typing import TypeVar
 
-SECONDS_BETWEEN_TRIMS = 20
+SECONDS_BETWEEN_CHECKS = 10
+TOLERATED_GROWTH = 1.05
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from malloc.h
 
+Step = TypeVar("Step")
+
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_last_trim = time.monotonic()
 
 
 def keep_freed_memory() -> None:
@@ -19,11 +25,20 @@ def keep_freed_memory() -> None:
         _glibc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
         _glibc.mallopt(_MMAP_MAX, 0)
         _glibc.mallopt(_ARENA_MAX, 1)  # other threads' arenas unmap their memory regardless
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages; torch reads it when it first allocates
 
 
-def trim_now_and_then() -> None:
-    """Give back the holes that tensors of ever new sizes leave, or a long run's memory would creep up."""
-    global _last_trim
-    if _glibc and time.monotonic() - _last_trim > SECONDS_BETWEEN_TRIMS:
-        _glibc.malloc_trim(0)
-        _last_trim = time.monotonic()
+def trimming(steps: Iterable[Step]) -> Generator[Step]:
+    """Between steps, give back the holes that tensors of ever new sizes leave, or memory would creep up.
+
+    The next steps must fault their pages in again, so this is done only when memory has grown.
+    """
+    checked, needed_pages = time.monotonic(), 0
+    for step in steps:
+        yield step
+        if _glibc and time.monotonic() - checked > SECONDS_BETWEEN_CHECKS:
+            checked, pages = time.monotonic(), int(Path("/proc/self/statm").read_text().split()[1])
+            needed_pages = needed_pages or pages
+            if pages > TOLERATED_GROWTH * needed_pages:
+                _glibc.malloc_trim(0)
+                needed_pages = 0
