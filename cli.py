@@ -89,8 +89,9 @@ regions = click.option("--regions", metavar="NAME", help="The region set, if the
 workers = click.option(
     "--workers", type=click.IntRange(min=0), metavar="N", help="Loader processes.  [default: 0 on a CPU, 4 on a GPU]"
 )
-edge_type = click.option(
-    "--type", type=click.Choice(["clip", "glove"]), required=True, help="CLIP cosines, or GloVe differences."
+splits = click.option("--split", "splits", metavar="NAME", multiple=True, help="Repeat it for several.  [default: val]")
+exclude_images = click.option(
+    "--exclude-images", metavar="DATA:SPLIT", multiple=True, help="Train on none of that split's images. Repeatable."
 )
 word_model = click.option(
     "--model",
@@ -128,8 +129,9 @@ def extract_rois(**options: Any) -> object:
 
 
 @command("embed")
-@edge_type
+@click.option("--type", type=click.Choice(["clip", "glove"]), required=True, help="The kind of vector.")
 @word_model
+@regions
 @device
 @word_precision
 @scheduler
@@ -144,13 +146,23 @@ def embed(**options: Any) -> object:
 
 
 @command("build-edges")
-@edge_type
+@click.option("--type", metavar="TYPE", required=True, help="One of those above.")
 @word_model
+@regions
+@click.option("--images", metavar="DIR", help="For clip-image.  [default: where extract-rois found them]")
 @device
 @word_precision
 @scheduler
 def build_edges(**options: Any) -> object:
-    """Cache the edges between words and regions."""
+    """Cache the edges between words and regions.
+
+    \b
+    clip        cosines between words and the regions' names
+    glove       differences between their GloVe vectors
+    clip-image  cosines between words and the regions' own pixels
+    spatial     overlap, distance, relative place and size, and rank among boxes of one kind
+    clip-shuffled, glove-shuffled   controls, in which each word has another's vector
+    """
     from .pipeline import build_edges
 
     return build_edges(**options)
@@ -163,14 +175,23 @@ def _key_values(_context: click.Context, _option: click.Parameter, settings: tup
     return {key.strip(): value for key, _, value in (setting.partition("=") for setting in settings)}
 
 
-@command("train")
-@click.option("--recipe", metavar="NAME|FILE", help="default, baseline, clip-output-mask, ..., or a YAML file.")
-@click.option(
+def _key_lists(context: click.Context, option: click.Parameter, settings: tuple[str, ...]) -> dict[str, list[str]]:
+    lists = _key_values(context, option, settings)
+    return {key: [value.strip() for value in values.split(",")] for key, values in lists.items()}
+
+
+settings = click.option(
     "--set", "settings", metavar="KEY=VALUE", multiple=True, callback=_key_values, help="Change a recipe key."
 )
+
+
+@command("train")
+@click.option("--recipe", metavar="NAME|FILE", help="default, baseline, clip-output-mask, ..., or a YAML file.")
+@settings
 @click.option("--run", metavar="NAME", help="[default: a name that follows from the recipe and the data]")
 @regions
 @click.option("--edges", metavar="NAME", multiple=True, help="The edge set, if several fit. Repeat it to combine sets.")
+@exclude_images
 @device
 @precision
 @workers
@@ -184,7 +205,7 @@ def train(**options: Any) -> object:
 
 @command("eval")
 @click.option("--run", metavar="NAME|PATH", help="[default: the run last trained]")
-@click.option("--split", "splits", metavar="NAME", multiple=True, help="Repeat it for several.  [default: val]")
+@splits
 @regions
 @device
 @precision
@@ -194,6 +215,33 @@ def evaluate(**options: Any) -> object:
     from .model import evaluate
 
     return evaluate(**options)
+
+
+@command("ablate")
+@click.argument("recipes", nargs=-1, metavar="[RECIPE]...")
+@click.option("--recipe", "more", metavar="NAME|FILE", multiple=True, help="The same as an argument.")
+@settings
+@click.option(
+    "--vary", metavar="KEY=A,B,...", multiple=True, callback=_key_lists, help="Make a row for each of the values."
+)
+@click.option("--seeds", type=int, metavar="N", help="Train each row with this many seeds.  [default: 3]")
+@splits
+@click.option("--name", metavar="NAME", help="The study's folder in ablations/.  [default: one that follows from it]")
+@regions
+@click.option("--clip-model", metavar="NAME|PATH", help="[default: that of the workspace's edges, else CLIP ViT-B/32]")
+@click.option("--glove-model", metavar="PATH", help="[default: that of the workspace's edges, else GloVe 6B 50-d]")
+@exclude_images
+@device
+@precision
+def ablate(recipes: tuple[str, ...] = (), more: tuple[str, ...] = (), **options: Any) -> object:
+    """Train and score recipes over several seeds, and compare them.
+
+    The first RECIPE is the baseline. With none, the rows are the paper's Table 1 and two controls. Repeat the command
+    to carry on where it stopped.
+    """
+    from .workflows import ablate
+
+    return ablate([*recipes, *more], **options)
 
 
 @command("import-checkpoint")

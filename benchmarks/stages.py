@@ -55,7 +55,7 @@ def plain_edges(workdir, type, sentences):
     workspace = Workspace(workdir)
     [vectors] = (found for found in workspace.sets("vectors") if found.settings["type"] == type)
     strings = [string for shard in vectors.shards for string in shard.facts["strings"]]
-    cache = dict(zip(strings, torch.from_numpy(VectorTable(vectors.shards)[strings]), strict=True))
+    cache = dict(zip(strings, torch.from_numpy(VectorTable(vectors.shards).look_up(strings)), strict=True))
     words, names = workspace.corpus().shards[0].read(Words), workspace.sets("regions")[0].shards[0].read(Names)
 
     examples = range(0, len(words.word_ids), max(len(words.word_ids) // sentences, 1))

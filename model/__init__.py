@@ -1,5 +1,6 @@
 """Training and scoring. Importing this package does not import torch; the first real work does."""
 
+from .comparison import Ablation
 from .evaluation import Evaluation, SplitScore, evaluate
 from .importing import ImportResult, import_checkpoint
 from .recipes import RECIPES, Recipe
@@ -7,6 +8,7 @@ from .training import TrainingResult, train
 
 __all__ = [
     "RECIPES",
+    "Ablation",
     "Evaluation",
     "ImportResult",
     "Recipe",

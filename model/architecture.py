@@ -28,6 +28,8 @@ class GraphShape:
     hidden_width: int
     message_width: int
     shrunken_width: int
+    update: Literal["mlp", "gated"] = "mlp"
+    batch_norm: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,8 @@ class Architecture:
                 hidden_width=recipe.graph_width,
                 message_width=recipe.graph_width,
                 shrunken_width=recipe.graph_width,
+                update=recipe.graph_update,
+                batch_norm=recipe.graph_batch_norm,
             )
         return cls(
             encoder=encoder,

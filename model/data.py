@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..pipeline.edges import check_current, command_for, edge_source, open_edges
+from ..pipeline import edge_sets
+from ..pipeline.edge_sets import ANY, edge_source
+from ..pipeline.edge_types import edge_type
+from ..pipeline.edges import build_edges
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import fingerprint
 from ..pipeline.ingest import split_sizes
@@ -31,9 +34,19 @@ class Data:
             if edges:
                 raise UserError("The recipe has no graph, so it cannot use edges. Leave out --edges.")
             return cls(corpus, region_set, ())
-        names = edges or [None]
-        edge_sets = tuple(open_edges(workspace, corpus, region_set, name, recipe.edge_type) for name in names)
-        return cls(corpus, region_set, edge_sets)
+        chosen = [edge_sets.named(workspace, corpus, region_set, name) for name in dict.fromkeys(edges)]
+        types = [edges.settings["type"] for edges in chosen]
+        lacking = [type for type in recipe.edge_types if type not in types and not (type == ANY and chosen)]
+        if chosen and len(lacking) == len(recipe.edge_types):
+            raise UserError(
+                f"The recipe needs {listing(lacking)} edges, and {chosen[0].name} is of type {types[0]}. "
+                f"To use it, give --set edge_types={types[0]}."
+            )
+        for type in lacking:
+            _build_if_free(workspace, corpus, region_set, type)
+            chosen.append(edge_sets.of_type(workspace, corpus, region_set, type))
+        # In one order however they were named, so that a run can start from another.
+        return cls(corpus, region_set, tuple(sorted(chosen, key=lambda edges: edges.name)))
 
     @classmethod
     def like(cls, workspace: Workspace, trained_on: dict[str, Any], regions: str | None) -> "Data":
@@ -55,10 +68,10 @@ class Data:
                 f"the region set {others}. Use regions that `vlg extract-rois` made with those options."
             )
         region_set = open_regions(workspace, corpus, regions, among=fitting)
-        edge_sets = tuple(_edges_like(workspace, source) for source in trained_on["edges"])
-        for edges in edge_sets:
-            check_current(edges, corpus, region_set)
-        return cls(corpus, region_set, edge_sets)
+        for source in trained_on["edges"]:
+            _build_if_free(workspace, corpus, region_set, source["type"])
+        found = tuple(edge_sets.like(workspace, corpus, region_set, source) for source in trained_on["edges"])
+        return cls(corpus, region_set, found)
 
     def sources(self) -> dict[str, Any]:
         """Where it all came from, as a run or a score records it."""
@@ -83,8 +96,10 @@ class Data:
             raise UserError(f"{self.corpus.settings['dataset']} has no examples in a split called {split}. {offer}")
 
 
-def _edges_like(workspace: Workspace, wanted: dict[str, str]) -> ShardSet:
-    for edges in workspace.sets("edges"):
-        if all(edge_source(edges)[key] == wanted[key] for key in ("type", "model_digest")):
-            return edges
-    raise UserError(f"The run was trained on edges that the workspace lacks. Run `{command_for(wanted)}`.")
+def _build_if_free(workspace: Workspace, corpus: ShardSet, regions: ShardSet, type: str) -> None:
+    """Edges that need no model leave nothing to choose and take a moment, so nobody is sent off to build them."""
+    if type == ANY or edge_type(type).vectors:
+        return
+    own = [edges for edges in edge_sets.sets_on(workspace, regions) if edges.settings["type"] == type]
+    if not any(edge_sets.is_current(edges, corpus, regions) for edges in own):
+        build_edges(type, regions=regions.name, workdir=workspace.root, wait=True)

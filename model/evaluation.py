@@ -8,14 +8,16 @@ from typing import Any
 from urllib.parse import quote
 
 from ..pipeline.candidates import coverage, percent
+from ..pipeline.edge_types import edge_type
 from ..pipeline.errors import UserError
 from ..pipeline.files import atomically, fingerprint, read_manifest, write_manifest
 from ..pipeline.progress import log
-from ..pipeline.workspace import Workspace
+from ..pipeline.workspace import Workspace, as_list
 from .data import Data
 from .ranks import Ranks
 from .runs import Run
 from .scoring import Choices, outcomes, prediction_records
+from .selection import images_among
 
 FEW_IMAGES = 20
 
@@ -34,6 +36,8 @@ class SplitScore:
     ceiling: float
     examples: int
     images: int
+    images_trained_on: int
+    """How many of them the run or its ancestors trained on. Any make the score too high."""
     precision: str
     predictions: str
     """The path of a JSON Lines file with a record per sentence."""
@@ -49,6 +53,7 @@ class Evaluation:
     """Where their category names came from, or "unused" if the model does not see them."""
     backbone: str
     edge_models: list[str]
+    edge_types: list[str]
     splits: dict[str, SplitScore]
 
 
@@ -72,7 +77,7 @@ def evaluate(
             f"Train on from it with `vlg train --set init={scored.name}`."
         )
     data = Data.like(workspace, manifest["trained_on"], regions)
-    splits = [splits] if isinstance(splits, str) else list(dict.fromkeys(splits))
+    splits = as_list(splits)
     if not splits:
         raise UserError("Give at least one split to score.")
     for split in splits:
@@ -83,13 +88,15 @@ def evaluate(
 
     sources, architecture = data.sources(), scored.architecture()
     boxes = sources["regions"]["boxes"]
+    edges_read_names = not all(edge_type(edges["type"]).reads_crops for edges in sources["edges"])
     heading: dict[str, Any] = {
         "run": scored.name,
         "dataset": sources["dataset"],
         "boxes": boxes,
-        "names": boxes if architecture.tags or architecture.graph else "unused",
+        "names": boxes if architecture.tags or edges_read_names else "unused",
         "backbone": sources["regions"]["backbone"],
-        "edge_models": [edges["model"] for edges in sources["edges"]],
+        "edge_models": [edges["model"] for edges in sources["edges"] if edges["model"]],
+        "edge_types": [edges["type"] for edges in sources["edges"]],
     }
     checkpoint = scored.best.stat()
     inputs = fingerprint(
@@ -105,7 +112,7 @@ def evaluate(
 
         hardware = Hardware.choose(device, precision)
         for split, choices in Session(data, hardware, ranks, workers).choose_with(scored, missing).items():
-            scores[split] = _score(data, split, choices, hardware.precision, files[split].predictions)
+            scores[split] = _score(data, scored, split, choices, hardware.precision, files[split].predictions)
             if ranks.leads:
                 files[split].write(inputs, heading, scores[split], data, choices)
     for split, score in scores.items():
@@ -114,7 +121,7 @@ def evaluate(
     return Evaluation(**heading, splits={split: scores[split] for split in splits})
 
 
-def _score(data: Data, split: str, choices: Choices, precision: str, predictions: Path) -> SplitScore:
+def _score(data: Data, run: Run, split: str, choices: Choices, precision: str, predictions: Path) -> SplitScore:
     judged, limits = outcomes(data, split, choices), coverage(data.corpus, data.regions)[split]
     return SplitScore(
         accuracy=judged.accuracy,
@@ -124,6 +131,7 @@ def _score(data: Data, split: str, choices: Choices, precision: str, predictions
         ceiling=limits.ceiling,
         examples=len(judged.hits),
         images=len(set(judged.images.tolist())),
+        images_trained_on=images_among(data, split, run.images()),
         precision=precision,
         predictions=str(predictions),
     )

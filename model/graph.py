@@ -12,22 +12,16 @@ from .pair_ops import pair_means, pair_outputs
 
 
 class Graph(nn.Module):
-    """As in the authors' code, all layers share one set of weights and both updates are residual."""
+    """What every graph has: stored edges come in, and node states and an attention mask go out."""
 
-    def __init__(self, shape: GraphShape, encoder: EncoderShape) -> None:
+    def __init__(self, shape: GraphShape) -> None:
         super().__init__()
-        hidden, node, edge = shape.hidden_width, encoder.width, shape.edge_width
         self.shape = shape
-        # Nothing but the mask reads the last layer's edges.
-        self.edge_updates = shape.layers if shape.mask_layers else shape.layers - 1
-        self.edge_input = nn.Linear(shape.edge_channels, edge)
-        self.message = Mlp(2 * node + edge, hidden, hidden, shape.message_width)
-        self.node_update = Mlp(shape.message_width + node, hidden, hidden, node)
-        if self.edge_updates:
-            self.shrink = Mlp(node, hidden, shape.shrunken_width)
-            self.edge_update = Mlp(2 * shape.shrunken_width + edge, hidden, hidden, edge)
-        self.node_output = nn.Linear(node, node, bias=False)
-        self.mask_output = nn.Linear(edge, encoder.heads) if shape.mask_layers else None
+        self.edge_input = nn.Linear(shape.edge_channels, shape.edge_width)
+
+    def add_outputs(self, node_width: int, encoder: EncoderShape) -> None:
+        self.node_output = nn.Linear(node_width, encoder.width, bias=False)
+        self.mask_output = nn.Linear(self.shape.edge_width, encoder.heads) if self.shape.mask_layers else None
 
     def start_at_zero(self) -> None:
         """Silence both outputs. Inside, weights are scaled to keep a signal's size, or nothing would reach them."""
@@ -41,6 +35,37 @@ class Graph(nn.Module):
         self, nodes: Tensor, edges: Tensor, pairs: Pairs, wanted: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         """[nodes, width] and [pairs, D] -> what to add to the `wanted` nodes, or to all; the [pairs, heads] mask."""
+        nodes, edges = self.pass_messages(nodes, edges, pairs, wanted)
+        return self.node_output(nodes), None if self.mask_output is None else self.mask_output(edges)
+
+    def pass_messages(self, nodes: Tensor, edges: Tensor, pairs: Pairs, wanted: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The final states of the `wanted` nodes, and of all edges."""
+        raise NotImplementedError
+
+
+def message_norm(shape: GraphShape, width: int) -> nn.Module:
+    """As where the authors tried it: on each node's message, once that is gathered."""
+    return nn.BatchNorm1d(width) if shape.batch_norm else nn.Identity()
+
+
+class MlpGraph(Graph):
+    """As in the authors' code, all layers share one set of weights and both updates are residual."""
+
+    def __init__(self, shape: GraphShape, encoder: EncoderShape) -> None:
+        super().__init__(shape)
+        hidden, node, edge = shape.hidden_width, encoder.width, shape.edge_width
+        # Nothing but the mask reads the last layer's edges.
+        self.edge_updates = shape.layers if shape.mask_layers else shape.layers - 1
+        self.message = Mlp(2 * node + edge, hidden, hidden, shape.message_width)
+        # One each: running statistics shared by layers would fit none of them.
+        self.message_norms = nn.ModuleList(message_norm(shape, shape.message_width) for _ in range(shape.layers))
+        self.node_update = Mlp(shape.message_width + node, hidden, hidden, node)
+        if self.edge_updates:
+            self.shrink = Mlp(node, hidden, shape.shrunken_width)
+            self.edge_update = Mlp(2 * shape.shrunken_width + edge, hidden, hidden, edge)
+        self.add_outputs(node, encoder)
+
+    def pass_messages(self, nodes: Tensor, edges: Tensor, pairs: Pairs, wanted: Tensor | None) -> tuple[Tensor, Tensor]:
         to_terms, message_from_edges, message_second, message_last = self.message.on_pairs(nodes.shape[1])
         update_first, update_second, update_last = self.node_update.weights()
         from_messages, from_own = update_first.tensor_split([self.shape.message_width], dim=1)
@@ -62,9 +87,8 @@ class Graph(nn.Module):
                 readings = readings + linear(changes[-1], change_to_readings)
             terms, own, *half_shrunken = readings.split([len(weights) for weights in readers], dim=1)
             # The last linear layer commutes with the mean, so it runs per node and not per pair.
-            messages = linear(
-                pair_means(pairs, terms, *reading_edges(message_from_edges), message_second), message_last
-            )
+            hidden = pair_means(pairs, terms, *reading_edges(message_from_edges), message_second)
+            messages = self.message_norms[layer](linear(hidden, message_last))
             if layer < self.edge_updates:
                 to_terms, from_edges, *later = self.edge_update.on_pairs(self.shape.shrunken_width)
                 terms = linear(self.shrink[1](half_shrunken[0].relu()), to_terms)
@@ -75,8 +99,7 @@ class Graph(nn.Module):
         change = torch.stack(changes).sum(dim=0)
         if wanted is not None:
             nodes, change = nodes.index_select(0, wanted), change.index_select(0, wanted)
-        added = self.node_output(nodes + linear(change, update_last))
-        return added, None if self.mask_output is None else self.mask_output(edges)
+        return nodes + linear(change, update_last), edges
 
 
 class Mlp(nn.ModuleList):

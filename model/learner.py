@@ -1,5 +1,6 @@
 """One step of learning."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +16,7 @@ from .weights import Weights
 
 ADAM_EPSILON = 1e-6
 MAX_GRADIENT_NORM = 1.0
+BERT_PARTS = "encoder.", "embeddings.words.", "embeddings.positions.", "embeddings.norm."
 OPTIMIZER_PREFIX = "optimizer/"
 
 
@@ -35,15 +37,22 @@ class Learner:
         self.network = model
         if ranks.count > 1:
             self.network = DistributedDataParallel(model, gradient_as_bucket_view=True)
+        groups = defaultdict(list)
+        for name, parameter in self.parameters.items():
+            groups[1.0 if name.startswith(BERT_PARTS) else recipe.new_weights_factor].append(parameter)
         self.optimizer = torch.optim.AdamW(
-            self.parameters.values(), eps=ADAM_EPSILON, weight_decay=recipe.weight_decay, fused=True
+            [{"params": own, "factor": factor} for factor, own in groups.items()],
+            eps=ADAM_EPSILON,
+            weight_decay=recipe.weight_decay,
+            fused=True,
         )
 
     def learn(self, batch: Batch, step: int, rate: float) -> Tensor:
         """One update. Returns the loss and the gradient's norm, still on the device."""
         # Dropout depends on the step alone, so that a resumed run repeats an unbroken one.
         _seed(self.hardware.device, np.random.SeedSequence([self.seed, step, self.ranks.rank]))
-        self.optimizer.param_groups[0]["lr"] = rate
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group["factor"]
         with self.hardware.autocast():
             logits = self.network(batch)
         loss = self.loss(logits, batch)

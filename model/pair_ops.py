@@ -14,6 +14,7 @@ from torch.nn import functional
 from .packing import Pairs
 
 VALUES_PER_THREAD = 2**19  # in one slice of a hidden layer
+BLOCK_ROWS = 512
 
 
 def pair_outputs(pairs: Pairs, terms: Tensor, edges: Tensor, *weights: Tensor) -> Tensor:
@@ -29,10 +30,38 @@ def pair_means(pairs: Pairs, terms: Tensor, edges: Tensor, *weights: Tensor) -> 
     return cast(Tensor, _Means.apply(pairs, terms, *(value.to(terms.dtype) for value in (edges, *weights))))
 
 
-def row_sums(values: Tensor, pairs: Pairs) -> Tensor:
-    """[pairs, width] -> [nodes, width]."""
-    everything = torch.arange(len(values), device=values.device)
-    return functional.embedding_bag(everything, values, pairs.row_offsets, mode="sum")
+def term_sums(pairs: Pairs, terms: Tensor) -> Tensor:
+    """[nodes, 2 * width] -> [pairs, width], the sum of each pair's two terms."""
+    return cast(Tensor, _TermSums.apply(pairs, terms))
+
+
+def row_sums(pairs: Pairs, values: Tensor) -> Tensor:
+    """[pairs, width] -> [nodes, width], the sum over each node's row of pairs."""
+    return cast(Tensor, _RowSums.apply(pairs, values))
+
+
+class _TermSums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pairs: Pairs, terms: Tensor) -> Tensor:
+        ctx.pairs = pairs
+        return functional.embedding_bag(pairs.terms, terms.detach().reshape(2 * len(terms), -1), mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        at_terms = functional.embedding_bag(ctx.pairs.term_pairs, gradients[0], ctx.pairs.term_offsets, mode="sum")
+        return None, at_terms.view(len(at_terms) // 2, -1)
+
+
+class _RowSums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pairs: Pairs, values: Tensor) -> Tensor:
+        ctx.pairs = pairs
+        everything = torch.arange(len(values), device=values.device)
+        return functional.embedding_bag(everything, values.detach(), pairs.row_offsets, mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, gradients[0].index_select(0, ctx.pairs.first)
 
 
 class _Outputs(torch.autograd.Function):
@@ -48,7 +77,7 @@ class _Outputs(torch.autograd.Function):
         last, at_last = ctx.saved_tensors[-1], []
 
         def at_outer(rows: slice, outer: Tensor) -> Tensor:
-            at_last.append(gradients[0][rows].T @ outer)
+            at_last.append(_outer_sum(gradients[0][rows], outer))
             return gradients[0][rows] @ last
 
         return *_backward(ctx, at_outer), torch.stack(at_last).sum(dim=0)
@@ -57,7 +86,7 @@ class _Outputs(torch.autograd.Function):
 class _Means(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pairs: Pairs, *inputs: Tensor) -> Tensor:
-        return row_sums(_forward(ctx, pairs, inputs, lambda *_: None), pairs).mul_(pairs.row_shares)
+        return row_sums(pairs, _forward(ctx, pairs, inputs, lambda *_: None)).mul_(pairs.row_shares)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -68,12 +97,11 @@ class _Means(torch.autograd.Function):
 def _forward(ctx: Any, pairs: Pairs, inputs: tuple[Tensor, ...], then: Callable[[slice, Tensor], object]) -> Tensor:
     """The two hidden layers, inner and outer. `then` sees each slice of the outer one as it is made."""
     terms, edges, from_edges, second = inputs[:4]
-    inner = functional.embedding_bag(pairs.terms, terms.detach().reshape(2 * len(terms), -1), mode="sum")
+    inner = _TermSums.forward(ctx, pairs, terms)
     outer = torch.empty_like(inner)
     for rows in _slices(inner):
         inner[rows].addmm_(edges[rows], from_edges.T).relu_()
         then(rows, torch.mm(inner[rows], second.T, out=outer[rows]).relu_())
-    ctx.pairs = pairs
     ctx.save_for_backward(inner, outer, *inputs[1:])
     return outer
 
@@ -85,13 +113,12 @@ def _backward(ctx: Any, at_outer_of: Callable[[slice, Tensor], Tensor]) -> tuple
     for rows in _slices(inner):
         at_outer = at_outer_of(rows, outer[rows])
         _through_relu(at_outer, outer[rows], out=at_outer)
-        at_second.append(at_outer.T @ inner[rows])
+        at_second.append(_outer_sum(at_outer, inner[rows]))
         at_inner = _through_relu(at_outer @ second, inner[rows], out=inner[rows])  # `inner` has served its purpose
-        at_from_edges.append(edges[rows].T @ at_inner)
+        at_from_edges.append(_outer_sum(edges[rows], at_inner))
         if at_edges is not None:
             torch.mm(at_inner, from_edges, out=at_edges[rows])
-    at_terms = functional.embedding_bag(ctx.pairs.term_pairs, inner, ctx.pairs.term_offsets, mode="sum")
-    at_terms = at_terms.view(len(at_terms) // 2, -1)
+    _, at_terms = _TermSums.backward(ctx, inner)
     return None, at_terms, at_edges, torch.stack(at_from_edges).sum(dim=0).T, torch.stack(at_second).sum(dim=0)
 
 
@@ -99,6 +126,13 @@ def _slices(hidden: Tensor) -> list[slice]:
     pairs, width = hidden.shape
     size = -(-VALUES_PER_THREAD * torch.get_num_threads() // width) if hidden.device.type == "cpu" else pairs
     return [slice(start, start + size) for start in range(0, pairs, size)]
+
+
+def _outer_sum(left: Tensor, right: Tensor) -> Tensor:
+    """`left.T @ right` for tall matrices, which a CPU's cores share out better in blocks."""
+    if left.device.type != "cpu" or len(left) % BLOCK_ROWS:
+        return left.T @ right
+    return (left.unflatten(0, (-1, BLOCK_ROWS)).mT @ right.unflatten(0, (-1, BLOCK_ROWS))).sum(dim=0)
 
 
 def _through_relu(gradient: Tensor, output: Tensor, out: Tensor) -> Tensor:

@@ -4,10 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
-
-if TYPE_CHECKING:
-    import torch
+from typing import Any, TypeVar
 
 Value = TypeVar("Value")
 
@@ -29,13 +26,18 @@ class Ranks:
         return self.rank == 0
 
     @contextmanager
-    def connected(self, device: "torch.device") -> Iterator[None]:
-        from torch import distributed
-
-        if self.count == 1 or distributed.is_initialized():
+    def connected(self, device: str) -> Iterator[None]:
+        if self.count == 1:
             yield
             return
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        from torch import distributed
+
+        from ..pipeline.hardware import Hardware
+
+        if distributed.is_initialized():
+            yield
+            return
+        distributed.init_process_group("nccl" if Hardware.choose(device).device.type == "cuda" else "gloo")
         yield
         distributed.barrier()
         distributed.destroy_process_group()

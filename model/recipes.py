@@ -10,6 +10,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import yaml
 
+from ..pipeline.edge_sets import ANY
+from ..pipeline.edge_types import EDGE_TYPES
 from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.hub import model_name
 
@@ -35,7 +37,11 @@ class Recipe:
 
     graph: Literal["none", "input", "output"] = "output"
     """Whether the graph's node states are added before the encoder or after it."""
-    edge_type: Literal["any", "clip", "glove"] = "any"
+    edge_types: tuple[str, ...] = (ANY, "spatial")
+    """The edge sets whose channels are joined, by type."""
+    graph_update: Literal["mlp", "gated"] = "mlp"
+    """The paper's MLPs, or GatedGCN."""
+    graph_batch_norm: bool = False
     mask_layers: tuple[int, ...] = (0, 1)
     """The encoder layers, from 0, whose attention gets the edge mask."""
     graph_layers: int = 2
@@ -45,6 +51,10 @@ class Recipe:
     graph_starts_at_zero: bool = True
     """Start with no contribution from the graph, so that it cannot hurt the pretrained encoder."""
 
+    train_refs: int | None = None
+    """Train on just this many refs, the first in the file."""
+    mirror: bool = True
+    """Half the time, show a sentence that says left or right in the mirror."""
     epochs: int = 8
     steps: int | None = None
     """Train for this many batches, whatever `epochs` says."""
@@ -52,6 +62,8 @@ class Recipe:
     """Sentences per step, over all processes."""
     learning_rate: float = 1.5e-4
     """The peak rate. Nothing scales it."""
+    new_weights_factor: float = 1.0
+    """Weights that BERT does not have learn this many times as fast."""
     warmup: float = 0.1
     """The fraction of the run over which the rate rises. It then falls linearly to zero."""
     weight_decay: float = 1e-4
@@ -60,10 +72,14 @@ class Recipe:
 
     def __post_init__(self) -> None:
         sizes = "layers", "geometry_frequencies", "graph_layers", "graph_width", "edge_width"
-        counts = *sizes, "epochs", "steps", "batch_size"
+        counts = *sizes, "train_refs", "epochs", "steps", "batch_size"
+        types = [ANY, *EDGE_TYPES]
+        has_known_edges = 0 < len(self.edge_types) == len(set(self.edge_types).intersection(types))
         rules = [
             *((key, getattr(self, key) is None or getattr(self, key) >= 1, "at least 1") for key in counts),
             ("learning_rate", 0 < self.learning_rate < math.inf, "above 0"),
+            ("new_weights_factor", 0 < self.new_weights_factor < math.inf, "above 0"),
+            ("edge_types", has_known_edges, f"some of {listing(types)}, each once"),
             ("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more"),
             ("region_gain", math.isfinite(self.region_gain), "a finite number"),
             ("warmup", 0 <= self.warmup <= 1, "a fraction of the run, from 0 to 1"),
@@ -76,8 +92,11 @@ class Recipe:
                 raise UserError(f"The recipe's {key} must be {rule}, not {getattr(self, key)}.")
 
     def as_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "mask_layers": list(self.mask_layers)}
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
 
+
+GRAPH_KEYS = "edge_types", "mask_layers", "edge_width", *(f.name for f in fields(Recipe) if f.name.startswith("graph_"))
+"""Those that mean nothing without a graph."""
 
 _PAPER = Recipe(
     encoder="google-bert/bert-base-uncased",
@@ -86,25 +105,40 @@ _PAPER = Recipe(
     geometry_frequencies=256,
     region_gain=0.0,
     loss="bce",
+    graph="output",
+    mask_layers=(0, 1),
     graph_layers=4,
     graph_width=128,
     edge_width=64,
     graph_starts_at_zero=False,
+    mirror=False,
+    new_weights_factor=1.0,
     epochs=12,
     learning_rate=5.12e-4,  # the authors' 8e-6 per sentence
     warmup=0.34,  # their 1,800 of about 5,300 steps
     dropout=0.1,
 )
 
+_BASELINE = replace(_PAPER, graph="none", mask_layers=())
+
+TABLE_1 = {
+    "baseline": _BASELINE,
+    "glove-input": replace(_PAPER, edge_types=("glove",), graph="input", mask_layers=()),
+    "glove-input-mask": replace(_PAPER, edge_types=("glove",), graph="input"),
+    "glove-output-mask": replace(_PAPER, edge_types=("glove",)),
+    "clip-input": replace(_PAPER, edge_types=("clip",), graph="input", mask_layers=()),
+    "clip-input-mask": replace(_PAPER, edge_types=("clip",), graph="input"),
+    "clip-output-mask": replace(_PAPER, edge_types=("clip",)),
+}
+CONTROLS = {
+    "baseline-tags": replace(_BASELINE, tags=True),  # the names that only the paper's graph sees, with no graph
+    "shuffled-output-mask": replace(_PAPER, edge_types=("clip-shuffled",)),  # the graph, with no word meanings
+}
 RECIPES = {
     "default": Recipe(),
-    "baseline": replace(_PAPER, graph="none", mask_layers=()),
-    "glove-input": replace(_PAPER, edge_type="glove", graph="input", mask_layers=()),
-    "glove-input-mask": replace(_PAPER, edge_type="glove", graph="input"),
-    "glove-output-mask": replace(_PAPER, edge_type="glove", graph="output"),
-    "clip-input": replace(_PAPER, edge_type="clip", graph="input", mask_layers=()),
-    "clip-input-mask": replace(_PAPER, edge_type="clip", graph="input"),
-    "clip-output-mask": replace(_PAPER, edge_type="clip", graph="output"),
+    "large": Recipe(encoder="google-bert/bert-base-uncased", learning_rate=5e-5, dropout=0.1),
+    **TABLE_1,
+    **CONTROLS,
 }
 
 
@@ -163,7 +197,7 @@ def _convert(value: object, kind: Any) -> Any:
     if isinstance(kind, UnionType):
         return None if text.lower() in ("none", "null", "~", "") else _convert(value, get_args(kind)[0])
     if get_origin(kind) is tuple:
-        items = text.strip("[]()").replace(",", " ").replace("'", " ").split()
+        items = text.strip("[]()").replace(",", " ").replace("'", " ").replace("+", " ").lower().split()
         return () if text.lower() == "none" else tuple(_convert(item, get_args(kind)[0]) for item in items)
     if get_origin(kind) is Literal or kind is bool:
         words = {"true": True, "false": False} if kind is bool else {choice: choice for choice in get_args(kind)}

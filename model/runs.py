@@ -90,6 +90,14 @@ class Run:
             write_text(self.folder / "recipe.yaml", yaml.safe_dump(origin["recipe"], sort_keys=False))
         write_manifest(self.folder / "run.json", {**origin, "architecture": asdict(architecture)})
 
+    def images(self) -> frozenset[str]:
+        """The keys of the images that it and its ancestors trained on. An imported run does not say."""
+        path = self.folder / "images.json"
+        return frozenset(read_manifest(path)["images"] if path.exists() else ())
+
+    def record_images(self, keys: frozenset[str]) -> None:
+        write_manifest(self.folder / "images.json", {"images": sorted(keys)})
+
     def mark_latest(self) -> None:
         write_text(self.folder.parent / LATEST, self.name)
 

@@ -38,13 +38,17 @@ class Outcomes:
         return percent(self.hits.mean())
 
     def interval(self) -> tuple[float, float]:
-        """The 95% bootstrap interval of the accuracy. Whole images are drawn, as their sentences err together."""
-        _, images = np.unique(self.images, return_inverse=True)
-        hits, sentences = np.bincount(images, self.hits), np.bincount(images)
-        generator = np.random.default_rng(0)
-        draws = (generator.integers(len(hits), size=len(hits)) for _ in range(RESAMPLES))
-        low, high = np.quantile([hits[drawn].sum() / sentences[drawn].sum() for drawn in draws], [0.025, 0.975])
-        return percent(low), percent(high)
+        return interval_by_image(self.images, self.hits)
+
+
+def interval_by_image(images: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+    """The 95% bootstrap interval of a mean, in percent. Whole images are drawn, as their sentences err together."""
+    _, numbers = np.unique(images, return_inverse=True)
+    sums, sentences = np.bincount(numbers, values), np.bincount(numbers)
+    generator = np.random.default_rng(0)
+    draws = (generator.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
+    low, high = np.quantile([sums[drawn].sum() / sentences[drawn].sum() for drawn in draws], [0.025, 0.975])
+    return percent(low), percent(high)
 
 
 class _ShardChoices:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..pipeline.edges import edge_width
+from ..pipeline.edge_sets import edge_width
 from ..pipeline.errors import UserError, blame
 from ..pipeline.hardware import Hardware
 from ..pipeline.progress import Advance, log, progress
 from ..pipeline.regions import feature_width
 from ..pipeline.vectors import count_strings
+from ..pipeline.words import swap_sides
 from .data import Data
 from .learner import OPTIMIZER_PREFIX, Learner
 from .lexicon import Lexicon
@@ -23,11 +24,12 @@ from .ranks import Ranks
 from .recipes import Recipe
 from .runs import Run
 from .scoring import Choices, outcomes
+from .selection import TRAIN, Selection
 from .stream import Stream
 from .tasks import refer
 from .weights import Weights, load_best, load_tensors, model_around, read_tokenizer
 
-TRAIN, VAL = "train", "val"
+VAL = "val"
 SCORING_BATCH = {"cpu": 64, "cuda": 256}
 GPU_WORKERS = 4
 
@@ -41,7 +43,13 @@ class Session:
     """Loader processes. None leaves a CPU's cores to the model, and gives a GPU a few."""
 
     def train(
-        self, run: Run, recipe: Recipe, origin: dict[str, Any], parent: Run | None, seconds_per_checkpoint: float
+        self,
+        run: Run,
+        recipe: Recipe,
+        selection: Selection,
+        origin: dict[str, Any],
+        parent: Run | None,
+        seconds_per_checkpoint: float,
     ) -> tuple[Standing, int]:
         """Start the run, or carry on from its last checkpoint. Returns where it ended, and the model's parameters."""
         with self._connected():
@@ -50,15 +58,27 @@ class Session:
             else:
                 model, tokenizer = self._begin(recipe, origin, parent)
                 standing, optimizer_state = Standing(), {}
-            lexicon = self._lexicon(tokenizer, model)
+            lexicon = self._lexicon(tokenizer, model, recipe.mirror)
             if len(set(self.ranks.gather(standing.step))) > 1:
                 raise UserError(f"The processes see different checkpoints in {run.folder}. They must share the folder.")
             for split in (TRAIN, VAL):
                 Stream(self.data, lexicon, split, 1, self.hardware.device).check_lengths()
             if self.ranks.leads:
+                if not run.last.exists():
+                    run.record_images(selection.images | (parent.images() if parent else frozenset()))
                 run.create(model.architecture, tokenizer, origin)
 
-            stream = Stream(self.data, lexicon, TRAIN, recipe.batch_size, self.hardware.device, recipe.seed, self.ranks)
+            stream = Stream(
+                self.data,
+                lexicon,
+                TRAIN,
+                recipe.batch_size,
+                self.hardware.device,
+                recipe.seed,
+                self.ranks,
+                selection,
+                recipe.mirror,
+            )
             # The first shards load while the optimiser is built.
             batches = stream.batches(range(standing.step, total_steps(recipe, stream)), self._workers)
             parameters = sum(parameter.numel() for parameter in model.parameters())
@@ -117,7 +137,7 @@ class Session:
     @contextmanager
     def _connected(self) -> Iterator[None]:
         try:
-            with self.ranks.connected(self.hardware.device):
+            with self.ranks.connected(str(self.hardware.device)):
                 yield
         except torch.OutOfMemoryError as error:
             raise UserError("The GPU ran out of memory. Lower batch_size, or use more processes.") from error
@@ -136,10 +156,11 @@ class Session:
         model = new_model(recipe, start, feature_width(self.data.regions), edge_width(self.data.edge_sets))
         return model, start.tokenizer_json
 
-    def _lexicon(self, tokenizer_json: str, model: refer.ReferModel) -> Lexicon:
+    def _lexicon(self, tokenizer_json: str, model: refer.ReferModel, mirror: bool = False) -> Lexicon:
         words, names = count_strings(self.data.corpus, self.data.regions)
+        strings = {*words, *names, *(map(swap_sides, words) if mirror else ())}
         # [CLS], [SEP], the regions and [END] take four positions.
-        return Lexicon.build(tokenizer_json, {*words, *names}, max_pieces=model.architecture.encoder.positions - 4)
+        return Lexicon.build(tokenizer_json, strings, max_pieces=model.architecture.encoder.positions - 4)
 
 
 def _resume(run: Run) -> tuple[refer.ReferModel, str, Standing, Weights]:

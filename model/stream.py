@@ -21,6 +21,7 @@ from .lexicon import Lexicon
 from .parcel import Parcel
 from .ranks import Ranks
 from .samples import Sample, SampleTable, load_shard
+from .selection import Selection
 
 WINDOW = 8  # shards shuffled together
 BATCHES_AHEAD = 16  # enough to cover the loading of a new window
@@ -40,11 +41,14 @@ class Stream(Dataset[Parcel | UserError]):
         device: torch.device,
         seed: int | None = None,
         ranks: Ranks | None = None,
+        selection: Selection | None = None,
+        mirror: bool = False,
     ) -> None:
         """With no `seed`, examples come in stored order. With `ranks`, each batch is this process's part of it."""
         self.data, self.lexicon, self.split, self.batch_size = data, lexicon, split, batch_size
         self.device, self.seed, self.ranks = device, seed, ranks or Ranks()
-        self.counts = tuple(data.counts(split))
+        self.selection, self.mirror = selection, mirror
+        self.counts = selection.counts if selection else tuple(data.counts(split))
         self.examples = sum(self.counts)
         self.steps_per_epoch = math.ceil(self.examples / batch_size)
         self._loaded: OrderedDict[int, tuple[SampleTable, np.ndarray]] = OrderedDict()
@@ -65,7 +69,7 @@ class Stream(Dataset[Parcel | UserError]):
 
     def samples(self, step: int) -> list[Sample]:
         """Batch `step`, over all processes."""
-        return [table[row] for table, row in self._examples(step)]
+        return [table.sample(row, mirror) for table, row, mirror in self._examples(step)]
 
     def batch(self, step: int) -> Batch:
         examples = self._examples(step)
@@ -75,8 +79,8 @@ class Stream(Dataset[Parcel | UserError]):
         weight = self.ranks.count if own else 0
         # A GPU would rather have one large rectangle than several launches.
         stretch = MAX_STRETCH if self.device.type == "cpu" else math.inf
-        batch = collate([table[row] for table, row in own or examples[:1]], stretch)
-        candidates = sum(len(table.right[row]) for table, row in examples)
+        batch = collate([table.sample(row, mirror) for table, row, mirror in own or examples[:1]], stretch)
+        candidates = sum(len(table.right[row]) for table, row, _ in examples)
         return replace(batch, example_weight=weight / len(examples), candidate_weight=weight / candidates)
 
     def check_lengths(self) -> None:
@@ -137,15 +141,20 @@ class Stream(Dataset[Parcel | UserError]):
         ahead = deque(islice(futures, BATCHES_AHEAD))
         return in_order()
 
-    def _examples(self, step: int) -> list[tuple[SampleTable, int]]:
-        loaded = ((self._shard(shard), number) for shard, number in self.places(step))
-        return [(table, rows[number]) for (table, rows), number in loaded]
+    def _examples(self, step: int) -> list[tuple[SampleTable, int, bool]]:
+        """Each one's table, its row, and whether to mirror it."""
+        places = self.places(step)
+        mirrors = np.random.default_rng([self.seed or 0, step, 0, 1]).random(len(places)) < 0.5 * self.mirror
+        loaded = ((self._shard(shard), number) for shard, number in places)
+        return [(table, rows[number], mirror) for ((table, rows), number), mirror in zip(loaded, mirrors, strict=True)]
 
     def _shard(self, number: int) -> tuple[SampleTable, np.ndarray]:
         if number not in self._loaded:
             if len(self._loaded) >= (1 if self.seed is None else WINDOW):
                 self._loaded.popitem(last=False)
-            self._loaded[number] = load_shard(self.data, self.lexicon, number, self.split)
+            table, rows = load_shard(self.data, self.lexicon, number, self.split)
+            kept = self.selection.kept[number] if self.selection else None
+            self._loaded[number] = table, rows if kept is None else rows[kept]
         self._loaded.move_to_end(number)
         return self._loaded[number]
 

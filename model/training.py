@@ -9,11 +9,13 @@ from typing import Any
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import FileDigests, fingerprint, read_manifest, remove_partials, write_manifest
 from ..pipeline.progress import log
-from ..pipeline.workspace import Workspace, locked
+from ..pipeline.tables import Refs
+from ..pipeline.workspace import Workspace, as_list, locked
 from .data import Data
 from .ranks import Ranks
 from .recipes import load_recipe
 from .runs import Run
+from .selection import Selection, excluded_images, images_among
 
 SECONDS_PER_CHECKPOINT = 300
 
@@ -28,6 +30,10 @@ class TrainingResult:
     best_step: int
     val_accuracy: float | None
     """That of the best checkpoint, in percent; None with no val split."""
+    val_images_trained_on: int
+    """How many val images the run or its ancestors trained on. Any make that accuracy too high."""
+    left_out: dict[str, int]
+    """Training sentences that were not used, by reason."""
 
 
 def train(
@@ -37,6 +43,7 @@ def train(
     run: str | None = None,
     regions: str | None = None,
     edges: Sequence[str] = (),
+    exclude_images: Sequence[str] = (),
     workdir: str | Path | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -46,15 +53,22 @@ def train(
     """Train a named recipe or a recipe file, with `settings` on top. Repeating a call resumes its run."""
     workspace, ranks = Workspace(workdir), Ranks.from_environment()
     recipe_name, chosen = load_recipe(recipe, settings or {})
-    data = Data.for_recipe(workspace, chosen, regions, [edges] if isinstance(edges, str) else edges)
+    data = Data.for_recipe(workspace, chosen, regions, as_list(edges))
     data.require("train")
-    if run and Run.named(workspace, run).last.exists():  # it no longer needs what it started from
-        parent, start = None, Run.named(workspace, run).manifest()["start_digest"]
-    else:
-        parent = Run.find(workspace, chosen.init) if chosen.init else None
-        with FileDigests(workspace.root / "digests.json") as digests:
+    with FileDigests(workspace.root / "digests.json") as digests:
+        excluded = excluded_images(workspace, as_list(exclude_images), digests)
+        if run and Run.named(workspace, run).last.exists():  # it no longer needs what it started from
+            parent, start = None, Run.named(workspace, run).manifest()["start_digest"]
+        else:
+            parent = Run.find(workspace, chosen.init) if chosen.init else None
             start = digests.of_model(str(parent.best) if parent else chosen.encoder)
-    origin = {"recipe": chosen.as_dict(), "precision": precision, "start_digest": start, "data_digest": data.digest()}
+    origin = {
+        "recipe": chosen.as_dict(),
+        "precision": precision,
+        "start_digest": start,
+        "data_digest": fingerprint(data.digest(), chosen.train_refs and data.corpus.digest(Refs)),
+        "excluded_digest": fingerprint(sorted(excluded)),
+    }
     target = Run.named(workspace, run or f"{recipe_name}-{fingerprint(origin)[:8]}")
 
     with locked(target.folder) if ranks.leads else nullcontext():
@@ -72,13 +86,20 @@ def train(
             remove_partials(target.folder)
         session = Session(data, Hardware.choose(device, precision), ranks, workers)
         origin["trained_on"] = data.sources()
-        standing, parameters = session.train(target, chosen, origin, parent, checkpoint_every)
+        selection = Selection.of(data, chosen.train_refs, excluded)
+        if selection.left_out:
+            log.info(selection.summary())
+        elif excluded:
+            log.info("None of the %s excluded images is in the split train.", f"{len(excluded):,}")
+        standing, parameters = session.train(target, chosen, selection, origin, parent, checkpoint_every)
         figures: dict[str, Any] = {
             "parameters": parameters,
             "steps": standing.step,
             "seconds": round(standing.seconds, 1),
             "best_step": standing.best_step,
             "val_accuracy": standing.best_accuracy,
+            "val_images_trained_on": images_among(data, "val", target.images()),
+            "left_out": selection.left_out,
         }
         if ranks.leads:
             write_manifest(target.result, figures)
@@ -96,4 +117,9 @@ def _check_same_run(run: Run, origin: dict[str, Any]) -> None:
         raise UserError(f"The run {run.name} exists, and differs in: {listing(differences)}. Give another --run.")
 
 
-_ORIGINS = {"precision": "--precision", "start_digest": "the starting weights", "data_digest": "the data"}
+_ORIGINS = {
+    "precision": "--precision",
+    "start_digest": "the starting weights",
+    "data_digest": "the data",
+    "excluded_digest": "--exclude-images",
+}

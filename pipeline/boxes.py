@@ -20,11 +20,15 @@ def same_box(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of [..., 4] boxes. A box with no area matches itself and nothing else."""
     first, second = first.astype(np.float64), second.astype(np.float64)
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
-    shared = sides.clip(min=0).prod(axis=-1)
-    union = _area(first) + _area(second) - shared
+    shared = intersection(first, second)
+    union = area(first) + area(second) - shared
     return np.divide(shared, union, out=np.array(same_box(first, second), np.float64), where=union > 0)
 
 
-def _area(boxes: np.ndarray) -> np.ndarray:
+def intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    return sides.clip(min=0).prod(axis=-1)
+
+
+def area(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2:] - boxes[..., :2]).prod(axis=-1)

@@ -19,6 +19,8 @@ class Coverage:
     """The percentage of examples for which some candidate is right."""
     chance: float
     """The accuracy, in percent, of picking a candidate at random."""
+    uncovered: int
+    """The number of examples for which none is."""
 
 
 def right_candidates(boxes: Boxes, words: Words, targets: Targets) -> Ragged:
@@ -31,7 +33,7 @@ def right_candidates(boxes: Boxes, words: Words, targets: Targets) -> Ragged:
 def coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Coverage]:
     """By split. It takes a pass over the boxes, so it is kept beside the regions."""
     path = regions.workdir / regions.folder / "coverage.json"
-    inputs = fingerprint(corpus.inputs, regions.digest(Boxes))
+    inputs = fingerprint(corpus.inputs, regions.digest(Boxes), list(Coverage.__annotations__))
     if path.exists() and (saved := read_manifest(path))["inputs"] == inputs:
         return {split: Coverage(**figures) for split, figures in saved["splits"].items()}
 
@@ -46,7 +48,7 @@ def coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Coverage]:
             own = shares[targets.rows_of(split, corpus_shard.facts["splits"])]
             totals[split] += np.array([len(own), np.count_nonzero(own), own.sum()])
     splits = {
-        split: Coverage(int(count), percent(covered / count), percent(lucky / count))
+        split: Coverage(int(count), percent(covered / count), percent(lucky / count), int(count - covered))
         for split, (count, covered, lucky) in sorted(totals.items())
     }
     write_manifest(path, {"inputs": inputs, "splits": {split: asdict(own) for split, own in splits.items()}})

@@ -18,6 +18,8 @@ class Example:
     text: str
     target: np.ndarray
     """[4] the box that the sentence describes."""
+    ref: int
+    """Its ref's number among the split's, in file order. A ref is one object, with all the sentences about it."""
 
 
 @dataclass(frozen=True, slots=True)

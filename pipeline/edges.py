@@ -1,8 +1,6 @@
 """The `build-edges` stage: for each sentence, the edges between all its words and regions."""
 
 import os
-import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,16 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from .building import Contents, Job, Plan, build
-from .edge_types import edge_type
+from .crops import update_crops
+from .edge_sets import edge_inputs, tables_read
+from .edge_types import Ingredients, edge_type
 from .errors import UserError
 from .files import fingerprint
-from .ragged import Ragged
+from .regions import candidates_label, open_candidates
 from .runner import Runner, shared_model
-from .shards import Shard, ShardSet
-from .tables import Edges, Names, Words
-from .vectors import MARKERS, VectorsResult, VectorTable, named_regions, update_vectors
-from .words import vector_key
-from .workspace import Workspace, choose
+from .shards import Shard
+from .tables import Boxes, Edges, Features, Names, Words
+from .vectors import VectorsResult, VectorTable, update_vectors, word_model
+from .workspace import Workspace
 
 MAX_THREADS = 4  # each holds a shard in memory, and more would queue for the interpreter lock
 
@@ -30,39 +29,61 @@ class EdgesResult:
     examples: int
     built_examples: int
     """How many examples this call had to work on."""
-    vectors: VectorsResult
+    vectors: VectorsResult | None
+    """None for edges that need no word vectors."""
 
 
 def build_edges(
     type: str,
     *,
     model: str | Path | None = None,
+    regions: str | None = None,
+    images: str | Path | None = None,
     workdir: str | Path | None = None,
     device: str = "auto",
     scheduler: str | None = None,
+    wait: bool = False,
 ) -> EdgesResult:
-    """Cache every example's edges, first embedding any word or name that has no vector yet."""
-    workspace = Workspace(workdir)
+    """Cache every example's edges, first embedding any word, name or crop that has no vector yet.
+
+    With `wait`, another command that is writing to the workspace is waited for.
+    """
+    kind, workspace = edge_type(type), Workspace(workdir)
+    if model and not kind.vectors:
+        raise UserError(f"Edges of type {type} come from the boxes alone. Leave out --model.")
     workspace.corpus()  # fails before the lock would make the folder
-    with workspace.writing() as digests:
-        corpus, regions = named_regions(workspace)
-        vectors, summary = update_vectors(workspace, corpus, regions, digests, type, model, device, scheduler)
-        # Every job carries these, so without their lists of strings.
-        cache = tuple(replace(shard, facts={"model_digest": vectors.model_digest}) for shard in vectors.shards)
+    with workspace.writing(wait) as digests:
+        corpus, candidates = open_candidates(workspace, regions)
+        name, settings, model_digest = type + candidates_label(candidates), {"type": type, "model": None}, "none"
+        cache, crops, summary = (), [None] * len(corpus.shards), None
+        if kind.vectors:
+            chosen = word_model(kind.vectors, model, digests, device)
+            vectors, summary = update_vectors(workspace, corpus, candidates, kind.vectors, chosen, scheduler)
+            name = type + vectors.name.removeprefix(kind.vectors) + candidates_label(candidates)
+            settings["model"] = chosen.name
+            # Which vector a shuffle gives a word depends on all the others.
+            model_digest = vectors.digest() if kind.shuffled else chosen.digest
+            cache = tuple(replace(shard, facts={}) for shard in vectors.shards)  # every job carries these
+            if kind.reads_crops:
+                crops = update_crops(workspace, corpus, candidates, digests, chosen, name, images, scheduler).shards
+
+        from_corpus, from_regions = tables_read(type)
         jobs = [
             Job(
-                inputs=fingerprint(vectors.inputs, corpus_shard.digest(Words), region_shard.digest(Names)),
-                make=partial(_contents, type, cache, corpus_shard, region_shard),
-                size=sum(corpus_shard.facts["splits"].values()),
+                inputs=fingerprint(
+                    model_digest, own.digest(*from_corpus), boxes.digest(*from_regions), cropped and cropped.digest()
+                ),
+                make=partial(_contents, type, model_digest, cache, own, boxes, cropped),
+                size=sum(own.facts["splits"].values()),
             )
-            for corpus_shard, region_shard in zip(corpus.shards, regions.shards, strict=True)
+            for own, boxes, cropped in zip(corpus.shards, candidates.shards, crops, strict=True)
         ]
         plan = Plan(
             workdir=workspace.root,
-            folder=f"edges/{vectors.name}",
+            folder=f"edges/{name}",
             store_kind=corpus.store_kind,
-            settings=vectors.settings,
-            inputs=_inputs(corpus, regions),
+            settings={**settings, "boxes": candidates.settings["boxes"]},
+            inputs=edge_inputs(type, corpus, candidates),
             jobs=jobs,
             unit="sentences",
         )
@@ -70,55 +91,15 @@ def build_edges(
     return EdgesResult(edges.name, sum(job.size for job in jobs), built, summary)
 
 
-def connect(type: str, table: VectorTable, words: Words, names: Names) -> Edges:
-    """An example's nodes are: the start, its words, the separator, its image's regions, the end."""
-    keys = [*MARKERS, *(word.lower() for word in words.words), *map(vector_key, names.names)]
-    first_word, first_name = len(MARKERS), len(MARKERS) + len(words.words)
-    start, separator, end = (Ragged.constant(row, len(words.word_ids)) for row in range(len(MARKERS)))
-    word_rows = words.word_ids.look_up(np.arange(first_word, first_name))
-    name_rows = names.name_ids.take(words.example_images).look_up(np.arange(first_name, len(keys)))
-    nodes = Ragged.side_by_side([start, word_rows, separator, name_rows, end])
-    return Edges(edge_type(type).connect(table[keys], nodes))
+def _contents(
+    type: str, model_digest: str, cache: tuple[Shard, ...], corpus: Shard, regions: Shard, crops: Shard | None
+) -> Contents:
+    kind = edge_type(type)
 
+    def look_up(strings: list[str]) -> np.ndarray:
+        with shared_model(VectorTable, cache, kind.shuffled) as table:
+            return table.look_up(strings)
 
-def open_edges(workspace: Workspace, corpus: ShardSet, regions: ShardSet, name: str | None, type: str) -> ShardSet:
-    """The named edge set, or else the only one of that type ("any" allows all). Never stale."""
-    candidates = [edges for edges in workspace.sets("edges") if name or type in ("any", edges.settings["type"])]
-    if name is None:
-        candidates = [edges for edges in candidates if edges.inputs == _inputs(corpus, regions)] or candidates
-    command = f"vlg build-edges --type {'clip' if type == 'any' else type}"
-    edges = choose(candidates, name, "--edges", f"The recipe needs edges that the workspace lacks. Run `{command}`.")
-    if type not in ("any", edges.settings["type"]):
-        raise UserError(f"The recipe needs {type} edges, and {edges.name} is of type {edges.settings['type']}.")
-    check_current(edges, corpus, regions)
-    return edges
-
-
-def check_current(edges: ShardSet, corpus: ShardSet, regions: ShardSet) -> None:
-    if edges.inputs != _inputs(corpus, regions):
-        raise UserError(f"{edges.folder} is older than the dataset. Run `{command_for(edges.settings)}`.")
-
-
-def edge_source(edges: ShardSet) -> dict[str, str]:
-    """The set's settings, with what identifies its word model wherever the files are kept."""
-    return {**edges.settings, "model_digest": edges.model_digest}
-
-
-def command_for(settings: dict[str, str]) -> str:
-    return f"vlg build-edges --type {settings['type']} --model {shlex.quote(settings['model'])}"
-
-
-def edge_width(edge_sets: Sequence[ShardSet]) -> int:
-    """The channels of an edge when the sets are used together."""
-    return sum(edges.shards[0].facts["width"] for edges in edge_sets)
-
-
-def _inputs(corpus: ShardSet, regions: ShardSet) -> str:
-    return fingerprint(corpus.digest(Words), regions.digest(Names))
-
-
-def _contents(type: str, vector_shards: tuple[Shard, ...], corpus_shard: Shard, region_shard: Shard) -> Contents:
-    with shared_model(VectorTable, vector_shards) as table:
-        pass  # only loading it needs the lock
-    edges = connect(type, table, corpus_shard.read(Words), region_shard.read(Names))
-    return [edges], {"width": edges.edges.values.shape[1], "model_digest": vector_shards[0].facts["model_digest"]}
+    tables = corpus.read(Words), regions.read(Boxes), regions.read(Names)
+    edges = kind.connect(Ingredients(*tables, look_up, crops and crops.read(Features).features))
+    return [Edges(edges)], {"width": edges.values.shape[1], "model_digest": model_digest}

@@ -2,13 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .errors import UserError, listing
-from .pictures import open_picture
+from .pictures import Album, decode
 from .runner import shared_model, worker_threads
 from .tables import Boxes
 
@@ -17,7 +16,7 @@ from .tables import Boxes
 class Extractor:
     """All that a worker needs to turn pictures into features."""
 
-    folder: Path
+    album: Album
     backbone: str
     model_digest: str
     image_size: int
@@ -37,7 +36,8 @@ class Extractor:
         def describe(row: int) -> np.ndarray | None:
             size = table.image_sizes[row]
             try:
-                picture = open_picture(self.folder / file_names[row], size)
+                with self.album.file(file_names[row]) as file:
+                    picture = decode(file, size)
             except Exception as error:  # Pillow raises many kinds
                 unreadable.append(f"{file_names[row]} ({error})")
                 return None
@@ -54,7 +54,9 @@ class Extractor:
                 pool.shutdown(cancel_futures=True)
                 torch.set_num_threads(threads)
         if unreadable:
-            raise UserError(f"Cannot decode in {self.folder}: {listing(sorted(unreadable))}. Replace them and rerun.")
+            raise UserError(
+                f"Cannot decode in {self.album.path}: {listing(sorted(unreadable))}. Replace them and rerun."
+            )
         features = np.concatenate(described)
         if not np.isfinite(features).all():
             raise UserError(f"The backbone {self.backbone} gives features beyond float16's range. Choose another.")

@@ -18,7 +18,7 @@ from .readers import read_corpus
 from .runner import Runner
 from .shards import ShardSet
 from .store import DEFAULT_STORE
-from .tables import Boxes, Names, Sentences, Targets, Words, number_strings
+from .tables import Boxes, Names, Refs, Sentences, Targets, Words, number_strings
 from .words import split_words
 from .workspace import CORPUS, Workspace
 
@@ -32,7 +32,7 @@ def ingest(
     """The corpus of `source`. Its files are read only if they have changed."""
     previous = ShardSet.open(workspace.root, CORPUS)
     store_kind = (store_kind or "").rstrip("/") or (previous.store_kind if previous else DEFAULT_STORE)
-    inputs = fingerprint([digests.of_file(file) for file in source.files])
+    inputs = fingerprint([digests.of_file(file) for file in source.files], Refs.array_names())
     known_as = previous and (previous.settings["dataset"], previous.inputs, previous.store_kind)
     if previous and known_as == (source.name, inputs, store_kind) and previous.is_untouched():
         return previous
@@ -123,6 +123,7 @@ def _contents(images: list[Image]) -> Contents:
             split_ids=np.array([split_ids[example.split] for example in examples], np.int32),
             target_boxes=np.array([example.target for example in examples], np.float32).reshape(-1, 4),
         ),
+        Refs(np.array([example.ref for example in examples], np.int32)),
         Sentences([example.id for example in examples], [example.text for example in examples]),
     ]
     facts = {

@@ -78,6 +78,9 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    def rows(self) -> list[np.ndarray]:
+        return [self.values[start:end] for start, end in pairwise(self.offsets.tolist())]
+
     def take(self, rows: np.ndarray) -> "Ragged":
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts

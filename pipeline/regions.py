@@ -16,7 +16,7 @@ from .extractor import Extractor
 from .files import fingerprint
 from .hub import model_name, short_name
 from .ingest import IMAGES_PER_SHARD, ingest
-from .pictures import find_pictures
+from .pictures import PLACES, find_pictures, remember_places
 from .ragged import Ragged
 from .readers import find_source
 from .runner import Runner
@@ -74,10 +74,12 @@ def extract_rois(
         corpus = ingest(workspace, source, digests, store, shard_size)
         file_names = [name for shard in corpus.shards for name in shard.facts["file_names"]]
         extractor, picture_digests = None, {}
+        places = [Path(images).expanduser()] if images else source.picture_folders
         if has_pixels:
-            pictures, found = find_pictures(file_names, [Path(images)] if images else source.picture_folders, digests)
-            picture_digests = dict(zip(file_names, found, strict=True))
-            extractor = Extractor(pictures, backbone, digests.of_model(backbone), image_size, device, precision)
+            album, picture_digests = find_pictures(file_names, places, digests)
+            extractor = Extractor(album, backbone, digests.of_model(backbone), image_size, device, precision)
+        if has_pixels or images or not (workspace.root / PLACES).exists():
+            remember_places(workspace, places)
 
         label = f"{short_name(backbone)}-{image_size}" if has_pixels else NO_BACKBONE
         model_digest = extractor.model_digest if extractor else NO_BACKBONE
@@ -124,6 +126,17 @@ def open_regions(workspace: Workspace, corpus: ShardSet, name: str | None, among
     return regions
 
 
+def open_candidates(workspace: Workspace, name: str | None) -> tuple[ShardSet, ShardSet]:
+    """The corpus, and a region set to take boxes and names from. Sets that differ only in features count as one."""
+    corpus = workspace.corpus()
+    if not any(shard.facts["splits"] for shard in corpus.shards):
+        raise UserError(f"The dataset {corpus.settings['dataset']} has no sentences, so there is nothing to connect.")
+    current = [regions for regions in workspace.sets("regions") if is_current(regions, corpus)]
+    if not name and len({regions.digest(Boxes, Names) for regions in current}) == 1:
+        return corpus, current[0]
+    return corpus, open_regions(workspace, corpus, name)
+
+
 def is_current(regions: ShardSet, corpus: ShardSet) -> bool:
     return regions.inputs == _inputs(corpus)
 
@@ -131,6 +144,11 @@ def is_current(regions: ShardSet, corpus: ShardSet) -> bool:
 def region_source(regions: ShardSet) -> dict[str, Any]:
     """The set's settings, with what identifies its backbone wherever the files are kept."""
     return {**regions.settings, "backbone_digest": regions.model_digest}
+
+
+def candidates_label(regions: ShardSet) -> str:
+    """What the names of region and edge sets end in, to say where their boxes came from."""
+    return "" if regions.settings["boxes"] == "annotated" else f"+{short_name(regions.settings['boxes'])}"
 
 
 def feature_width(regions: ShardSet) -> int:

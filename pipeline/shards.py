@@ -17,6 +17,7 @@ COMMANDS = {
     "corpus": "vlg extract-rois",
     "regions": "vlg extract-rois",
     "vectors": "vlg embed",
+    "crops": "vlg build-edges",
     "edges": "vlg build-edges",
 }
 

@@ -91,6 +91,12 @@ class Targets(Table):
 
 
 @dataclass(frozen=True)
+class Refs(Table):
+    ref_numbers: np.ndarray
+    """[E] the number of each example's ref among its split's, in file order."""
+
+
+@dataclass(frozen=True)
 class Sentences(Table):
     sentence_ids: list[str]
     texts: list[str]
@@ -106,7 +112,7 @@ class Vectors(Table):
 @dataclass(frozen=True)
 class Edges(Table):
     edges: Ragged
-    """Per example, float32 in its edge type's layout: [N², 1] pairs, or [N, width] factors of differences."""
+    """In its edge type's layout: per example, [N², 1] pairs or [N, width] factors; or per image, [K², D]."""
 
 
 def number_strings(rows: Iterable[Iterable[str]]) -> tuple[list[str], Ragged]:

@@ -12,21 +12,18 @@ import numpy as np
 from .building import Contents, Job, Plan, build
 from .candidates import percent
 from .corpus import UNNAMED
-from .edge_types import edge_type
-from .errors import UserError
+from .errors import UserError, listing
 from .files import FileDigests, fingerprint, read_manifest, write_manifest
 from .hub import model_name, short_name
 from .ragged import Ragged
-from .regions import NO_REGIONS, is_current
+from .regions import open_candidates
 from .runner import Runner
 from .shards import Shard, ShardSet
 from .tables import Names, Vectors, Words
-from .word_models import WordModel
-from .words import vector_key
+from .word_models import VECTOR_KINDS, WordModel
+from .words import MARKERS, vector_key
 from .workspace import Workspace
 
-# The strings that the authors look up for the nodes with no word. No word's key has capitals, so none collides.
-MARKERS = "CLS", "SEP", "END"
 STRINGS_PER_SHARD = 8192
 
 
@@ -49,6 +46,7 @@ def embed(
     type: str,
     *,
     model: str | Path | None = None,
+    regions: str | None = None,
     workdir: str | Path | None = None,
     device: str = "auto",
     scheduler: str | None = None,
@@ -57,35 +55,23 @@ def embed(
     workspace = Workspace(workdir)
     workspace.corpus()  # fails before the lock would make the folder
     with workspace.writing() as digests:
-        corpus, regions = named_regions(workspace)
-        return update_vectors(workspace, corpus, regions, digests, type, model, device, scheduler)[1]
+        corpus, candidates = open_candidates(workspace, regions)
+        chosen = word_model(type, model, digests, device)
+        return update_vectors(workspace, corpus, candidates, type, chosen, scheduler)[1]
 
 
-def named_regions(workspace: Workspace) -> tuple[ShardSet, ShardSet]:
-    """The corpus, and a region set to take names from. With annotated boxes, every current one has the same."""
-    corpus = workspace.corpus()
-    if not any(shard.facts["splits"] for shard in corpus.shards):
-        raise UserError(f"The dataset {corpus.settings['dataset']} has no sentences, so there is nothing to connect.")
-    for regions in workspace.sets("regions"):
-        if is_current(regions, corpus):
-            return corpus, regions
-    raise UserError(NO_REGIONS)
+def word_model(type: str, model: str | Path | None, digests: FileDigests, device: str) -> WordModel:
+    if type not in VECTOR_KINDS:
+        raise UserError(f"Unknown type of vector {type!r}. The types are: {listing([*VECTOR_KINDS])}.")
+    name = model_name(model or VECTOR_KINDS[type].default_model)
+    return WordModel(name, digests.of_model(name), device)
 
 
 def update_vectors(
-    workspace: Workspace,
-    corpus: ShardSet,
-    regions: ShardSet,
-    digests: FileDigests,
-    type: str,
-    model: str | Path | None,
-    device: str,
-    scheduler: str | None,
+    workspace: Workspace, corpus: ShardSet, regions: ShardSet, type: str, model: WordModel, scheduler: str | None
 ) -> tuple[ShardSet, VectorsResult]:
-    name = model_name(model or edge_type(type).default_model)
-    word_model = WordModel(name, digests.of_model(name), device)
-    settings = {"type": type, "model": name}
-    folder = workspace.folder_for("vectors", f"{type}-{short_name(name)}", settings, word_model.digest)
+    settings = {"type": type, "model": model.name}
+    folder = workspace.folder_for("vectors", f"{type}-{short_name(model.name)}", settings, model.digest)
     words, names = count_strings(corpus, regions)
     word_keys: Counter[str] = Counter()
     for word, count in words.items():
@@ -101,9 +87,9 @@ def update_vectors(
         folder=folder,
         store_kind=corpus.store_kind,
         settings=settings,
-        inputs=word_model.digest,
+        inputs=model.digest,
         jobs=[
-            Job(fingerprint(word_model.digest, strings), partial(_contents, type, word_model, strings), len(strings))
+            Job(fingerprint(model.digest, strings), partial(_contents, type, model, strings), len(strings))
             for strings in groups
         ],
         unit="strings",
@@ -114,7 +100,7 @@ def update_vectors(
     unknown_words = Counter({word: count for word, count in word_keys.items() if word in unknown})
     return vectors, VectorsResult(
         type=type,
-        model=name,
+        model=model.name,
         width=vectors.shards[0].facts["width"],
         strings=sum(map(len, groups)),
         embedded_strings=embedded,
@@ -125,8 +111,8 @@ def update_vectors(
 
 
 def count_strings(corpus: ShardSet, regions: ShardSet) -> tuple[dict[str, int], dict[str, int]]:
-    """How often each word and each name occurs. It takes a pass over the shards, so it is kept with the corpus."""
-    path = corpus.workdir / corpus.folder / "strings.json"
+    """How often each word and each name occurs. It takes a pass over the shards, so it is kept with the regions."""
+    path = regions.workdir / regions.folder / "strings.json"
     inputs = fingerprint(corpus.digest(Words), regions.digest(Names))
     if not path.exists() or (saved := read_manifest(path))["inputs"] != inputs:
         words = _tally((table.words, table.word_ids) for table in (shard.read(Words) for shard in corpus.shards))
@@ -146,17 +132,19 @@ def _tally(numbered: Iterable[tuple[list[str], Ragged]]) -> Counter[str]:
 class VectorTable:
     """A vector cache in memory."""
 
-    def __init__(self, shards: Sequence[Shard]) -> None:
+    def __init__(self, shards: Sequence[Shard], shuffled: bool = False) -> None:
         tables = [shard.read(Vectors) for shard in shards]
         self._rows = {string: row for row, string in enumerate(chain.from_iterable(t.strings for t in tables))}
         self._vectors = np.concatenate([table.vectors for table in tables])
+        if shuffled:
+            self._vectors = np.random.default_rng(0).permutation(self._vectors)
 
-    def __getitem__(self, keys: Sequence[str]) -> np.ndarray:
+    def look_up(self, keys: Sequence[str]) -> np.ndarray:
         return self._vectors[[self._rows[key] for key in keys]]
 
 
 def _contents(type: str, model: WordModel, strings: list[str]) -> Contents:
-    vectors = edge_type(type).embed(model, strings)
+    vectors = VECTOR_KINDS[type].embed(model, strings)
     unknown = [strings[row] for row in np.flatnonzero(~vectors.any(axis=1))]
     facts = {"strings": strings, "unknown": unknown, "width": vectors.shape[1], "model_digest": model.digest}
     return [Vectors(strings, vectors)], facts

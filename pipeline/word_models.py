@@ -3,6 +3,7 @@
 import gzip
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,16 @@ def sentence_vectors(model: WordModel, strings: list[str]) -> np.ndarray:
     """CLIP's text tower, or any other sentence-transformers model. Always float32: a cache must not vary."""
     with shared_model(_load_sentence_model, model) as network:
         return network.encode(strings, batch_size=256, show_progress_bar=False).astype(np.float32)
+
+
+def crop_vectors(model: WordModel, crops: list[Any]) -> np.ndarray:
+    """CLIP's image tower, on PIL images."""
+    mend = "Give --model a CLIP, such as sentence-transformers/clip-ViT-B-32."
+    with shared_model(_load_sentence_model, model) as network:
+        if not hasattr(getattr(network[0], "processor", None), "image_processor"):  # else it would embed their repr
+            raise UserError(f"The model {model.name} reads text alone, so it cannot embed pictures. {mend}")
+        with blame(f"The model {model.name} cannot embed pictures", mend):
+            return network.encode(crops, show_progress_bar=False)
 
 
 def _load_sentence_model(model: WordModel) -> Any:
@@ -88,3 +99,15 @@ def _read_glove(path: Path, wanted: set[str]) -> Any:
         if not np.isfinite(table.vectors).all():
             raise ValueError("some of its numbers are not finite")
         return table
+
+
+@dataclass(frozen=True)
+class VectorKind:
+    default_model: str
+    embed: Callable[[WordModel, list[str]], np.ndarray]
+
+
+VECTOR_KINDS = {
+    "clip": VectorKind("sentence-transformers/clip-ViT-B-32", sentence_vectors),
+    "glove": VectorKind("glove-wiki-gigaword-50", glove_vectors),  # Stanford's 6B, 50-d
+}

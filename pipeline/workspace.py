@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from .errors import UserError, listing
 from .files import FileDigests, fingerprint
@@ -14,6 +14,8 @@ from .shards import MANIFEST, ShardSet
 
 CORPUS = "corpus"
 LOCK = ".lock"
+
+Name = TypeVar("Name", bound=str | Path)
 
 
 class Workspace:
@@ -53,24 +55,29 @@ class Workspace:
         return False
 
     @contextmanager
-    def writing(self) -> Iterator[FileDigests]:
+    def writing(self, wait: bool = False) -> Iterator[FileDigests]:
         """Hold the lock that the offline stages share."""
-        with locked(self.root), FileDigests(self.root / "digests.json") as digests:
+        with locked(self.root, wait), FileDigests(self.root / "digests.json") as digests:
             yield digests
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Refuse to go on if another process is writing to `folder`. The lock dies with its process."""
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Refuse to go on, or wait, if another process is writing to `folder`. The lock dies with its process."""
     from filelock import FileLock, Timeout
 
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / LOCK, timeout=0.1).acquire()  # long enough for `is_training` to let go
+        held = FileLock(folder / LOCK, timeout=-1 if wait else 0.1).acquire()  # long enough for `is_training` to let go
     except Timeout:
         raise UserError(f"Another vlg command is writing to {folder}. Try again when it has finished.") from None
     with held:
         yield
+
+
+def as_list(given: Sequence[Name]) -> list[Name]:
+    """The values of an option that may be repeated. From Python, one may come bare."""
+    return cast(list[Name], [given] if isinstance(given, str | Path) else list(dict.fromkeys(given)))
 
 
 def choose(candidates: Sequence[ShardSet], name: str | None, option: str, if_none: str) -> ShardSet:

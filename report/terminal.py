@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from functools import singledispatch
 
-from ..model import Evaluation, ImportResult, TrainingResult
+from ..model import Ablation, Evaluation, ImportResult, TrainingResult
 from ..pipeline import EdgesResult, RegionsResult, VectorsResult
+from .ablation import cells, conditions
 
 
 @singledispatch
@@ -42,7 +43,8 @@ def _(result: VectorsResult) -> str:
 @describe.register
 def _(result: EdgesResult) -> str:
     work = _work(result.built_examples, "sentences", "built")
-    return f"{describe(result.vectors)}\nEdges {result.name}: {result.examples:,} sentences ({work})."
+    vectors = f"{describe(result.vectors)}\n" if result.vectors else ""
+    return f"{vectors}Edges {result.name}: {result.examples:,} sentences ({work})."
 
 
 @describe.register
@@ -50,6 +52,8 @@ def _(result: TrainingResult) -> str:
     best = ""
     if result.val_accuracy is not None:
         best = f" Best val accuracy {result.val_accuracy:.2f}%, at step {result.best_step:,}."
+    if result.val_images_trained_on:
+        best += f" It is not a held-out score: {result.val_images_trained_on:,} val images were trained on."
     return f"Run {result.run}: {result.steps:,} steps in {result.seconds:,.0f} s.{best}\nSaved in {result.folder}"
 
 
@@ -69,8 +73,14 @@ def _(result: Evaluation) -> str:
     return "\n".join(
         [
             f"Run {result.run} on {result.dataset}. Boxes: {result.boxes}. Category names: {result.names}.",
-            f"Backbone: {result.backbone}. Edges: {', '.join(result.edge_models) or 'none'}.",
+            f"Backbone: {result.backbone}. Edges: {_edges(result.edge_types, result.edge_models)}.",
             _table([header, *rows]),
+            *(
+                f"NOT HELD OUT: the run or its ancestors trained on {score.images_trained_on:,} of the "
+                f"{score.images:,} images in {name}."
+                for name, score in result.splits.items()
+                if score.images_trained_on
+            ),
             *(f"Predictions: {score.predictions}" for score in result.splits.values()),
         ]
     )
@@ -86,6 +96,16 @@ def _(result: ImportResult) -> str:
     return "\n".join([*lines, f"Train on from it with: vlg train --set init={result.run}"])
 
 
+@describe.register
+def _(result: Ablation) -> str:
+    files = f"table.md, table.csv and plot.png are in {result.folder}"
+    return "\n".join([_printable(conditions(result)), _table(cells(result)), files])
+
+
+def _edges(types: list[str], models: list[str]) -> str:
+    return (", ".join(types) or "none") + (f" (from {', '.join(dict.fromkeys(models))})" if models else "")
+
+
 def _work(count: int, unit: str, verb: str) -> str:
     return f"{count:,} {unit.removesuffix('s' * (count == 1))} {verb} now" if count else "all cached"
 
@@ -97,5 +117,6 @@ def _printable(text: str) -> str:
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
     """The first column flush left, the others flush right."""
+    rows = [[_printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)

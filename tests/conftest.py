@@ -120,3 +120,14 @@ class Vlg:
 def vlg(monkeypatch, tmp_path):
     monkeypatch.setenv("VLG_WORKDIR", str(tmp_path / "work"))
     return Vlg()
+
+
+@pytest.fixture
+def train(vlg, prepared, tiny_bert, monkeypatch):
+    monkeypatch.setenv("VLG_WORKDIR", str(prepared))
+
+    def run(*more, how=vlg.json, **settings):
+        settings = {"encoder": tiny_bert, "epochs": 2, "learning_rate": 1e-3} | settings
+        return how("train", *(f"--set={key}={value}" for key, value in settings.items()), "--precision=fp32", *more)
+
+    return run

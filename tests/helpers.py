@@ -3,6 +3,7 @@
 import json
 import pickle
 from contextlib import contextmanager
+from pathlib import Path
 
 from vlg.pipeline.workspace import Workspace
 
@@ -30,3 +31,7 @@ def contents(workdir):
     sets = [workspace.corpus(), *(found for kind in ("regions", "vectors", "edges") for found in workspace.sets(kind))]
     assert all(shard.is_readable() for found in sets for shard in found.shards)
     return {found.folder: [shard.checksums for shard in found.shards] for found in sets}
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]

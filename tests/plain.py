@@ -117,13 +117,47 @@ def with_both_ends(nodes, edges):
     return torch.cat([nodes[:, :, None].expand(-1, -1, count, -1), nodes[:, None].expand(-1, count, -1, -1), edges], -1)
 
 
+def batch_norm(shape, width):
+    return nn.BatchNorm1d(width) if shape.batch_norm else None
+
+
+def on_real(norm, values, is_real):
+    """Padding must not enter a batch's statistics."""
+    return values if norm is None else values.index_put((is_real,), norm(values[is_real]))
+
+
+class PlainGatedGraph(nn.Module):
+    def __init__(self, shape, encoder):
+        super().__init__()
+        node, edge = shape.hidden_width, shape.edge_width
+        self.edge_input, self.node_input = nn.Linear(shape.edge_channels, edge), nn.Linear(encoder.width, node)
+        self.layers = nn.ModuleList(nn.Module() for _ in range(shape.layers))
+        for layer in self.layers:
+            layer.gate_terms, layer.gate_edges = nn.Linear(node, 2 * edge), nn.Linear(edge, edge, bias=False)
+            layer.message, layer.update = nn.Linear(node, edge), nn.Linear(edge + node, node)
+            layer.message_norm = batch_norm(shape, edge)
+        self.node_output = nn.Linear(node, encoder.width, bias=False)
+        self.mask_output = nn.Linear(edge, encoder.heads) if shape.mask_layers else None
+
+    def forward(self, nodes, edges, is_real):
+        nodes, edges = self.node_input(nodes), self.edge_input(edges)
+        for layer in self.layers:
+            as_i, as_j = layer.gate_terms(nodes).chunk(2, dim=-1)
+            opening = as_i[:, :, None] + as_j[:, None] + layer.gate_edges(edges)
+            gates = opening.sigmoid() * is_real[:, None, :, None]
+            message = (gates * layer.message(nodes)[:, None]).sum(2) / (gates.sum(2) + 1e-6)
+            nodes = nodes + layer.update(torch.cat([on_real(layer.message_norm, message, is_real), nodes], -1)).relu()
+            edges = edges + opening.relu()
+        return self.node_output(nodes), self.mask_output and self.mask_output(edges)
+
+
 class PlainGraph(nn.Module):
     def __init__(self, shape, encoder):
         super().__init__()
         hidden, node, edge = shape.hidden_width, encoder.width, shape.edge_width
-        self.layers = shape.layers
         self.edge_input = nn.Linear(shape.edge_channels, edge)
         self.message = mlp(2 * node + edge, hidden, hidden, shape.message_width)
+        self.message_norms = nn.ModuleList(batch_norm(shape, shape.message_width) for _ in range(shape.layers))
         self.node_update = mlp(shape.message_width + node, hidden, hidden, node)
         self.shrink = mlp(node, hidden, shape.shrunken_width)
         self.edge_update = mlp(2 * shape.shrunken_width + edge, hidden, hidden, edge)
@@ -133,9 +167,10 @@ class PlainGraph(nn.Module):
     def forward(self, nodes, edges, is_real):
         edges = self.edge_input(edges)
         neighbours = is_real[:, None, :, None]
-        for _ in range(self.layers):
+        for norm in self.message_norms:
             messages = through(self.message, with_both_ends(nodes, edges))  # equation 1
             message = (messages * neighbours).sum(2) / neighbours.sum(2)  # 2
+            message = on_real(norm, message, is_real)
             change = through(self.edge_update, with_both_ends(through(self.shrink, nodes), edges))  # 4
             nodes = nodes + through(self.node_update, torch.cat([message, nodes], dim=-1))  # 3
             edges = edges + change * (edges > 0)
@@ -148,7 +183,8 @@ class PlainModel(nn.Module):
         shape = architecture.encoder
         self.architecture = architecture
         self.embeddings = PlainEmbeddings(architecture)
-        self.graph = PlainGraph(architecture.graph, shape) if architecture.graph else None
+        graph = architecture.graph
+        self.graph = graph and (PlainGraph if graph.update == "mlp" else PlainGatedGraph)(graph, shape)
         self.layers = nn.ModuleList()
         for _ in range(shape.layers):
             sizes = shape.width, shape.heads, shape.feed_forward_width

@@ -3,22 +3,23 @@ import json
 import string
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 from helpers import contents, editing, read_refer
+from PIL import Image
 
-from vlg.model import RECIPES
+from vlg.model import Recipe
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
 from vlg.model.pretrained import start_from_bert
 from vlg.model.samples import load_shard
 from vlg.pipeline import UserError
-from vlg.pipeline.edge_types import EDGE_TYPES
-from vlg.pipeline.tables import Sentences
+from vlg.pipeline.tables import Sentences, Words
 from vlg.pipeline.vectors import count_strings
-from vlg.pipeline.word_models import WordModel, glove_vectors, sentence_vectors
+from vlg.pipeline.word_models import VECTOR_KINDS, WordModel, glove_vectors, sentence_vectors
 from vlg.pipeline.words import split_words, vector_key
 from vlg.pipeline.workspace import Workspace
 
@@ -58,14 +59,18 @@ def odd_scenes(vlg, own_scenes):
     return own_scenes
 
 
-def samples_with_node_strings(folder, bert):
+def data_with(type):
+    return Data.for_recipe(Workspace(), Recipe(edge_types=(type,)), None, [])
+
+
+def samples_with_node_strings(folder, bert, type):
     """What the trainer is fed for each training sentence, beside what each node stands for, worked out afresh."""
     from transformers import AutoTokenizer
 
     refs, instances = read_refer(folder)
     names = {category["id"]: category["name"].lower() for category in instances["categories"]}
     refs_by_sentence = {str(sentence["sent_id"]): ref for ref in refs for sentence in ref["sentences"]}
-    tokenizer, data = AutoTokenizer.from_pretrained(bert), Data.for_recipe(Workspace(), RECIPES["default"], None, [])
+    tokenizer, data = AutoTokenizer.from_pretrained(bert), data_with(type)
     words, all_names = count_strings(data.corpus, data.regions)
     lexicon = Lexicon.build(start_from_bert(str(bert)).tokenizer_json, [*words, *all_names], 36)
     [number] = np.flatnonzero(data.counts("train"))
@@ -74,7 +79,7 @@ def samples_with_node_strings(folder, bert):
     for row in rows:
         text, image_id = sentences.texts[row], refs_by_sentence[sentences.sentence_ids[row]]["image_id"]
         objects = [names[a["category_id"]] for a in instances["annotations"] if a["image_id"] == image_id]
-        sample = table[row]
+        sample = table.sample(row)
         assert sample.token_ids.tolist() == tokenizer(text, split_special_tokens=True).input_ids
         tags = [tokenizer(name, add_special_tokens=False).input_ids for name in ["", *objects]]
         assert sample.regions.tag_ids.tolist() == [piece for tag in tags for piece in tag]
@@ -87,7 +92,7 @@ def test_glove_edges_are_differences_of_whole_words_and_whole_names(vlg, odd_sce
     result = vlg.json("build-edges", "--type", "glove", "--model", glove)
     vectors = {word: np.float32(numbers) for word, *numbers in map(str.split, glove.read_text().splitlines())}
     vectors["hot dog"] = vectors["hot-dog"] = (vectors["hot"] + vectors["dog"]) / 2
-    for sample, strings in samples_with_node_strings(odd_scenes, tiny_bert):
+    for sample, strings in samples_with_node_strings(odd_scenes, tiny_bert, "glove"):
         nodes = [vectors.get(text, np.zeros(4)) for text in strings]
         np.testing.assert_allclose(sample.edges, [[j - i for j in nodes] for i in nodes], atol=1e-6)
 
@@ -102,11 +107,52 @@ def test_clip_edges_are_cosines_of_whole_words_and_whole_names(vlg, odd_scenes, 
 
     assert vlg.json("build-edges", "--type", "clip", "--model", tiny_clip)["vectors"]["width"] == 8
     clip, vectors = SentenceTransformer(str(tiny_clip)), {}
-    for sample, strings in samples_with_node_strings(odd_scenes, tiny_bert):
+    for sample, strings in samples_with_node_strings(odd_scenes, tiny_bert, "clip"):
         vectors |= {text: clip.encode(text, normalize_embeddings=True) for text in strings if text not in vectors}
         expected = [[[vectors[i] @ vectors[j]] for j in strings] for i in strings]
         np.testing.assert_allclose(sample.edges, expected, atol=1e-5)
     assert vectors["hot dog"] @ clip.encode("hot", normalize_embeddings=True) < 0.99
+
+
+def test_clip_image_edges_are_cosines_of_words_and_crops(vlg, odd_scenes, tiny_clip, tiny_bert):
+    from sentence_transformers import SentenceTransformer
+
+    vlg.json("build-edges", "--type", "clip-image", "--model", tiny_clip)
+    clip, data = SentenceTransformer(str(tiny_clip)), data_with("clip-image")
+    [shard] = (shard for shard in data.corpus.shards if "train" in shard.facts["splits"])
+    files = [shard.facts["file_names"][image] for image in shard.read(Words).example_images]
+    samples = zip(samples_with_node_strings(odd_scenes, tiny_bert, "clip-image"), files, strict=True)
+    for (sample, strings), file in islice(samples, 0, None, 60):
+        picture, words = Image.open(odd_scenes / "images" / file), strings[: len(sample.token_ids)]
+        crops = [picture.resize((224, 224), box=tuple(box)) for box in (sample.regions.boxes * 128).round().tolist()]
+        vectors = np.vstack([clip.encode(part, normalize_embeddings=True) for part in (words, crops, ["END"])])
+        np.testing.assert_allclose(sample.edges[:, :, 0], vectors @ vectors.T, atol=2e-3)
+        assert np.ptp(sample.edges[1, len(words) : -1]) > 1e-2  # the crops differ by more than that tolerance
+
+    vlg.json("train", f"--set=encoder={tiny_bert}", "--set=steps=1", "--set=tags=false", "--set=edge_types=any")
+    assert vlg.json("eval")["names"] == "unused"
+
+
+def test_crops_are_embedded_once_and_only_by_a_model_that_can(vlg, odd_scenes, tiny_clip, monkeypatch):
+    options = "build-edges", "--type", "clip-image", "--model"
+    assert "reads text alone" in vlg.error(*options, "sentence-transformers/all-MiniLM-L6-v2")
+    vlg.json(*options, tiny_clip)
+    with editing(odd_scenes) as (refs, _):
+        refs[-1]["sentences"][0]["sent"] = "the plugh"
+    vlg.json("extract-rois", odd_scenes, "--backbone", "none")
+    monkeypatch.delattr("vlg.pipeline.crops.crop_vectors")
+    assert vlg.json(*options, tiny_clip)["built_examples"] > 0
+
+
+def test_shuffled_edges_give_each_string_one_other_strings_vector(vlg, odd_scenes, glove, tiny_bert):
+    real, shuffled = {}, {}
+    for type, vectors in (("glove", real), ("glove-shuffled", shuffled)):
+        vlg.json("build-edges", "--type", type, "--model", glove)
+        for sample, strings in samples_with_node_strings(odd_scenes, tiny_bert, type):
+            for text, vector in zip(strings, sample.edges[0], strict=True):
+                np.testing.assert_array_equal(vectors.setdefault(text, vector), vector)
+    assert sum(np.allclose(real[text], shuffled[text]) for text in real) < len(real) / 3
+    assert data_with("any").edge_sets[0].settings["type"] == "glove"
 
 
 def test_clip_embeds_empty_and_overlong_names_and_takes_no_name_for_a_picture(tiny_clip, tmp_path, monkeypatch):
@@ -119,7 +165,7 @@ def test_clip_embeds_empty_and_overlong_names_and_takes_no_name_for_a_picture(ti
 def test_the_real_clip_gives_its_published_vectors(shared):
     names = (shared / "oracles/clip/coco_names.txt").read_text().splitlines()
     try:
-        vectors = sentence_vectors(WordModel(EDGE_TYPES["clip"].default_model, "", "cpu"), [f"a {n}" for n in names])
+        vectors = sentence_vectors(WordModel(VECTOR_KINDS["clip"].default_model, "", "cpu"), [f"a {n}" for n in names])
     except UserError as error:
         pytest.skip(str(error))
     expected = np.load(shared / "oracles/clip/coco_names.npy").astype(np.float32)

@@ -8,22 +8,33 @@ import torch
 from made_up import BERT_BASE_6, TINY, random_model, random_samples
 from plain import pad, plain_copy, plain_loss, plain_names, worst_gradient_error
 
-from vlg.model import RECIPES
+from vlg.model import RECIPES, pair_ops
 from vlg.model.batch import collate
 from vlg.model.dropout import Dropout
 from vlg.model.packing import Rectangles
 from vlg.model.pretrained import new_model, start_from_bert
 from vlg.model.tasks.refer import LOSSES, choose
 
+VARIANTS = RECIPES | {
+    "gated": replace(RECIPES["default"], graph_update="gated"),
+    "gated, output, no mask": replace(RECIPES["default"], graph_update="gated", graph="output", mask_layers=()),
+    "gated, batch norm": replace(RECIPES["default"], graph_update="gated", graph_batch_norm=True),
+    "batch norm, late mask": replace(RECIPES["clip-output-mask"], graph_batch_norm=True, mask_layers=(2,)),
+}
 
-@pytest.mark.parametrize("name", RECIPES)
+
+@pytest.mark.parametrize("name", VARIANTS)
 @pytest.mark.parametrize(("seed", "feature_width"), [(0, 6), (1, 0)])
-def test_outputs_and_gradients_match_the_plain_model(name, seed, feature_width):
-    recipe = replace(RECIPES[name], dropout=0.0)
+def test_outputs_and_gradients_match_the_plain_model(name, seed, feature_width, monkeypatch):
+    monkeypatch.setattr(pair_ops, "VALUES_PER_THREAD", 2**13)  # several slices, of several blocks
+    monkeypatch.setattr(pair_ops, "BLOCK_ROWS", 16)
+    recipe = replace(VARIANTS[name], dropout=0.0)
     model = random_model(recipe, TINY, feature_width, edge_channels=5 if "glove" in name else 1, seed=seed)
     # In float32, rounding tips an occasional ReLU or edge gate over, and the gradients jump.
     plain, samples = plain_copy(model).double(), random_samples(model.double(), 9, seed)
     batch, padded = (made(samples).map(lambda t: t.double() if t.is_floating_point() else t) for made in (collate, pad))
+    if batch.pairs:
+        batch.pairs.row_shares.reciprocal_().round_().reciprocal_()  # exact in float64 too
     assert len(batch.rectangles.shapes) > 1
 
     logits, plain_logits = model(batch), plain(padded)
@@ -41,9 +52,9 @@ def test_outputs_and_gradients_match_the_plain_model(name, seed, feature_width):
         torch.testing.assert_close(gradients[key], parameter.grad, atol=tolerance, rtol=0, msg=lambda m, k=key: k + m)
 
 
-@pytest.mark.parametrize("name", ["default", "glove-input-mask"])
+@pytest.mark.parametrize("name", ["default", "glove-input-mask", "gated, batch norm"])
 def test_a_prediction_does_not_depend_on_its_batch_mates(name):
-    model = random_model(RECIPES[name]).eval()
+    model = random_model(VARIANTS[name]).eval()
     samples = random_samples(model, 12)
     alone = torch.cat([model(collate([sample])) for sample in samples])
     for stretch in (1, 1.5, np.inf):
@@ -100,9 +111,9 @@ def test_training_only_used_word_rows_changes_neither_outputs_nor_checkpoints():
     torch.testing.assert_close(model.state_dict(), weights, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["default", "glove-input-mask"])
+@pytest.mark.parametrize("name", ["default", "glove-input-mask", "gated"])
 def test_bfloat16_follows_float32(name):
-    model = random_model(replace(RECIPES[name], dropout=0.0))
+    model = random_model(replace(VARIANTS[name], dropout=0.0))
     batch = collate(random_samples(model, 8))
 
     def run(precision):

@@ -11,7 +11,7 @@ from plain_features import plain_fast_rcnn
 from timm.models import save_for_hf
 
 from vlg.pipeline.backbones import load_backbone
-from vlg.pipeline.pictures import open_picture
+from vlg.pipeline.pictures import decode
 from vlg.pipeline.tables import Boxes, Features, Names
 from vlg.pipeline.workspace import Workspace
 
@@ -167,4 +167,4 @@ def test_every_kind_of_picture_opens_as_its_annotator_saw_it(tmp_path):
     Image.fromarray(upright).convert("RGBA").save(tmp_path / "alpha.png")
     Image.fromarray(upright).convert("CMYK").save(tmp_path / "print.tiff")
     for path in tmp_path.iterdir():
-        assert np.array_equal(open_picture(path, (6, 4)), np.dstack([upright] * 3)), path
+        assert np.array_equal(decode(path, (6, 4)), np.dstack([upright] * 3)), path

@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 from unittest.mock import Mock
@@ -7,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import editing, read_refer
+from helpers import editing, lines, read_refer
 from pycocotools import mask
 from safetensors.torch import load_file
 
@@ -15,21 +14,6 @@ from vlg.model import RECIPES, loop
 from vlg.model.data import Data
 from vlg.model.scoring import Choices, Outcomes, outcomes
 from vlg.pipeline.workspace import Workspace
-
-
-@pytest.fixture
-def train(vlg, prepared, tiny_bert, monkeypatch):
-    monkeypatch.setenv("VLG_WORKDIR", str(prepared))
-
-    def run(*more, how=vlg.json, **settings):
-        settings = {"encoder": tiny_bert, "epochs": 2, "learning_rate": 1e-3} | settings
-        return how("train", *(f"--set={key}={value}" for key, value in settings.items()), "--precision=fp32", *more)
-
-    return run
-
-
-def lines(path):
-    return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
 def test_training_learns_and_leaves_a_whole_run(train, vlg):
@@ -45,7 +29,7 @@ def test_training_learns_and_leaves_a_whole_run(train, vlg):
     assert load_file(folder / "best.safetensors").keys() == load_file(folder / "last.safetensors").keys()
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "shuffled-output-mask"])
 def test_every_recipe_trains_and_scores(train, vlg, name):
     if name.startswith("clip"):
         assert "Run `vlg build-edges --type clip`" in train("--recipe", name, how=vlg.error)
@@ -53,7 +37,7 @@ def test_every_recipe_trains_and_scores(train, vlg, name):
     assert train("--recipe", name, steps=2)["run"].startswith(name)
     score = vlg.json("eval")
     assert (score["boxes"], score["names"]) == ("annotated", "unused" if name == "baseline" else "annotated")
-    assert len(score["edge_models"]) == (name != "baseline")
+    assert len(score["edge_models"]) == (not name.startswith("baseline"))
 
 
 def test_scores_follow_from_the_saved_predictions_and_the_annotations(train, vlg, scenes):

@@ -1,5 +1,6 @@
 """What strings the stages together."""
 
+from .ablation import ablate
 from .demonstration import demo
 
-__all__ = ["demo"]
+__all__ = ["ablate", "demo"]

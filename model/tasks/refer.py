@@ -10,10 +10,12 @@ from ..architecture import Architecture
 from ..batch import Batch
 from ..embeddings import Embeddings
 from ..encoder import Encoder
-from ..graph import Graph
+from ..gated_graph import GatedGraph
+from ..graph import MlpGraph
 from ..recipes import Recipe
 
 INITIAL_SPREAD = 0.02  # BERT's
+GRAPHS = {"mlp": MlpGraph, "gated": GatedGraph}
 
 
 class ReferModel(nn.Module):
@@ -24,7 +26,7 @@ class ReferModel(nn.Module):
         encoder, graph = architecture.encoder, architecture.graph
         self.architecture = architecture
         self.embeddings = Embeddings(architecture)
-        self.graph = Graph(graph, encoder) if graph else None
+        self.graph = GRAPHS[graph.update](graph, encoder) if graph else None
         self.encoder = Encoder(encoder, architecture.dropout, graph.mask_layers if graph else ())
         self.head = nn.Sequential(nn.Linear(encoder.width, encoder.width), nn.GELU(), nn.Linear(encoder.width, 1))
 
@@ -42,6 +44,9 @@ class ReferModel(nn.Module):
                 nn.init.uniform_(parameter, -bound, bound)
             else:
                 nn.init.normal_(parameter, std=INITIAL_SPREAD)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm1d):
+                module.reset_running_stats()
         nn.init.constant_(self.embeddings.region_visual_norm.weight, recipe.region_gain)
         if self.graph and recipe.graph_starts_at_zero:
             self.graph.start_at_zero()

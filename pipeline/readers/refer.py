@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -48,16 +49,18 @@ def read(source: Source) -> Corpus:
     corpus, annotation_ids = read_instances(instances_path)
     images = {image.id: image for image in corpus.images}
 
+    refs_so_far: Counter[str] = Counter()
     for number, ref in enumerate(refs, start=1):
         with blame(f"{refs_path}, ref number {number:,}"):
-            _add_examples(ref, images, annotation_ids)
+            _add_examples(ref, refs_so_far[str(ref["split"])], images, annotation_ids)
+            refs_so_far[str(ref["split"])] += 1
     described = [image for image in corpus.images if image.examples]
     if not described:
         raise UserError(f"{refs_path} holds no sentences.")
     return Corpus(described, corpus.untidy)
 
 
-def _add_examples(ref: Any, images: dict[str, Image], annotation_ids: dict[str, list[str]]) -> None:
+def _add_examples(ref: Any, number: int, images: dict[str, Image], annotation_ids: dict[str, list[str]]) -> None:
     image_id, target_id = text_id(ref["image_id"]), text_id(ref["ann_id"])
     matches = annotation_ids.get(image_id, []).count(target_id)
     if matches != 1:
@@ -72,7 +75,7 @@ def _add_examples(ref: Any, images: dict[str, Image], annotation_ids: dict[str, 
         if not isinstance(text, str):
             raise ValueError(f"sentence {sentence['sent_id']} is {text!r}, not text")
         f"{text}{sentence['sent_id']}".encode()  # fails on half a surrogate pair
-        image.examples.append(Example(text_id(sentence["sent_id"]), str(ref["split"]), text, target))
+        image.examples.append(Example(text_id(sentence["sent_id"]), str(ref["split"]), text, target, number))
 
 
 class _PlainDataUnpickler(pickle.Unpickler):
