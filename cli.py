@@ -29,6 +29,7 @@ def main() -> None:
       vlg build-edges --type clip
       vlg train
       vlg eval
+      vlg predict PHOTO "the dog on the left"
     """
 
 
@@ -67,7 +68,7 @@ def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[
             except KeyboardInterrupt:
                 click.echo("\nStopped. The same command carries on from what was last saved.", err=True)
                 sys.exit(130)
-            if leads:
+            if leads and result is not None:
                 click.echo(json.dumps(dataclasses.asdict(result)) if as_json else describe(result))
 
         made = main.command(name)(run)
@@ -89,6 +90,19 @@ regions = click.option("--regions", metavar="NAME", help="The region set, if the
 workers = click.option(
     "--workers", type=click.IntRange(min=0), metavar="N", help="Loader processes.  [default: 0 on a CPU, 4 on a GPU]"
 )
+detector = click.option(
+    "--detector", metavar="NAME", help="A transformers detector.  [default: facebook/detr-resnet-50]"
+)
+trained_run = click.option("--run", metavar="NAME|PATH", help="Or a name on the hub.  [default: the run last trained]")
+known_images = click.option(
+    "--images", metavar="DIR|ZIP", help="The pictures.  [default: where extract-rois found them]"
+)
+box = click.option(
+    "--box", metavar="X1,Y1,X2,Y2[,NAME]", multiple=True, help="A candidate, in pixels. Repeat it for each."
+)
+boxes = click.option(
+    "--boxes", metavar="FILE", help="A dataset or a file of detections that has the picture's candidates."
+)
 splits = click.option("--split", "splits", metavar="NAME", multiple=True, help="Repeat it for several.  [default: val]")
 exclude_images = click.option(
     "--exclude-images", metavar="DATA:SPLIT", multiple=True, help="Train on none of that split's images. Repeatable."
@@ -108,10 +122,21 @@ word_precision = click.option(
 
 @command("extract-rois")
 @click.argument("data")
-@click.option("--images", metavar="DIR", help="The pictures' folder, if it is not in a usual place near DATA.")
+@click.option("--images", metavar="DIR|ZIP", help="The pictures, if they are not in a usual place near DATA.")
 @click.option("--backbone", metavar="NAME|none", help="A timm or transformers model.  [default: timm/resnet50.a1_in1k]")
 @click.option("--image-size", type=int, metavar="PX", help="Scale each picture's short side to this.  [default: 600]")
-@click.option("--boxes", type=click.Choice(["annotated"]), expose_value=False, help="Where candidates come from.")
+@click.option(
+    "--boxes",
+    metavar="annotated|detect|FILE",
+    help="The candidates. FILE is COCO results or MAttNet detections.  [default: detect for a table, else annotated]",
+)
+@detector
+@click.option(
+    "--detector-size", type=int, metavar="PX", help="The short side for detecting.  [default: the detector's]"
+)
+@click.option("--min-score", type=float, metavar="0..1", help="Keep detections at least this sure.  [default: 0.5]")
+@click.option("--features", metavar="TSV", multiple=True, help="Ready-made boxes and features, in place of extracting.")
+@click.option("--instances", metavar="FILE", help="COCO's instances, for MDETR and parquet data, if not near DATA.")
 @click.option("--split-by", metavar="unc|umd|...", help="REFER's split scheme, if DATA has several.")
 @click.option("--store", metavar="hdf5|zarr|URL", help="A URL such as s3://bucket/prefix means Zarr.  [default: hdf5]")
 @click.option("--shard-size", type=click.IntRange(min=1), metavar="N", help="Images per new shard.  [default: 256]")
@@ -121,7 +146,8 @@ word_precision = click.option(
 def extract_rois(**options: Any) -> object:
     """Read a dataset, and cache features for its boxes.
 
-    DATA is a REFER folder (RefCOCO, RefCOCO+, RefCOCOg) or a COCO instances file.
+    DATA is a table of image, phrase and box (CSV, TSV or JSON Lines); RefCOCO, RefCOCO+ or RefCOCOg as a REFER folder,
+    MDETR's JSON or Hugging Face parquet; or a COCO instances file.
     """
     from .pipeline import extract_rois
 
@@ -149,7 +175,7 @@ def embed(**options: Any) -> object:
 @click.option("--type", metavar="TYPE", required=True, help="One of those above.")
 @word_model
 @regions
-@click.option("--images", metavar="DIR", help="For clip-image.  [default: where extract-rois found them]")
+@known_images
 @device
 @word_precision
 @scheduler
@@ -204,7 +230,7 @@ def train(**options: Any) -> object:
 
 
 @command("eval")
-@click.option("--run", metavar="NAME|PATH", help="[default: the run last trained]")
+@trained_run
 @splits
 @regions
 @device
@@ -242,6 +268,92 @@ def ablate(recipes: tuple[str, ...] = (), more: tuple[str, ...] = (), **options:
     from .workflows import ablate
 
     return ablate([*recipes, *more], **options)
+
+
+@command("predict")
+@click.argument("image")
+@click.argument("phrases", nargs=-1, metavar="[PHRASE]...")
+@click.option("--phrases", "phrases_file", metavar="FILE", help="A text file with a phrase on each line.")
+@click.option("--save", metavar="FILE|DIR", help="Draw the boxes there. For a table, give a folder.")
+@trained_run
+@box
+@boxes
+@detector
+@click.option("--images", metavar="DIR|ZIP", help="A table's pictures, if they are not beside it.")
+@device
+@precision
+def predict(**options: Any) -> object:
+    """Point at what each phrase describes in a photograph.
+
+    IMAGE is a picture, or a table (CSV, TSV or JSON Lines) with the columns image and phrase. Candidates are detected
+    unless they are given.
+    """
+    from .workflows import predict
+
+    return predict(**options)
+
+
+@command("serve")
+@trained_run
+@detector
+@click.option("--host", metavar="ADDRESS", help="[default: 127.0.0.1, which only this machine can reach]")
+@click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="[default: the first free one from 7860]")
+@device
+@precision
+def serve(**options: Any) -> None:
+    """Serve a page on which to try photographs and phrases."""
+    from .workflows import serve
+
+    serve(**options)
+
+
+@command("status")
+def status(**options: Any) -> object:
+    """Say what the workspace holds, what is stale, and what comes next."""
+    from .model import status
+
+    return status(**options)
+
+
+@command("report")
+@trained_run
+@click.option("--ablation", metavar="NAME", help="Report on that study, and not on a run.")
+@splits
+@click.option("--out", metavar="FILE.html", help="[default: in the workspace]")
+@regions
+@known_images
+@device
+@precision
+def report(**options: Any) -> object:
+    """Write one HTML page with curves, scores, hits and misses."""
+    from .workflows import report
+
+    return report(**options)
+
+
+@command("explain")
+@click.argument("image", required=False)
+@click.argument("phrase", required=False)
+@click.option("--example", metavar="ID", help="A sentence's id, as the report shows it.  [default: the split's first]")
+@click.option("--split", metavar="NAME", help="[default: val]")
+@click.option("--layer", type=int, metavar="N", help="Whose attention to show, from 0.  [default: the last]")
+@click.option("--out", metavar="FILE.png", help="[default: in the workspace]")
+@trained_run
+@regions
+@known_images
+@box
+@boxes
+@detector
+@device
+@precision
+def explain(**options: Any) -> object:
+    """Draw one example's edges, edge mask and attention.
+
+    The example is a sentence in the workspace, or a picture and a phrase of your own.
+    """
+    from .workflows import explain
+
+    return explain(**options)
 
 
 @command("import-checkpoint")

@@ -41,6 +41,13 @@ class Architecture:
     geometry_frequencies: int
     tags: bool
     dropout: float
+    smooth_geometry: bool = False
+    box_jitter: float = 0.0
+
+    @property
+    def max_pieces(self) -> int:
+        """The longest sentence. [CLS], [SEP], the regions and [END] take four positions."""
+        return self.encoder.positions - 4
 
     @classmethod
     def of(cls, recipe: Recipe, encoder: EncoderShape, feature_width: int, edge_channels: int) -> "Architecture":
@@ -65,6 +72,8 @@ class Architecture:
             geometry_frequencies=recipe.geometry_frequencies,
             tags=recipe.tags,
             dropout=recipe.dropout,
+            smooth_geometry=recipe.smooth_geometry,
+            box_jitter=recipe.box_jitter,
         )
 
     @classmethod

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,14 @@ class Ablation:
     seeds: list[int]
     baseline: str
     rows: list[Row]
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Ablation":
+        rows = [
+            Row(**row | {"splits": {split: RowScore(**score) for split, score in row["splits"].items()}})
+            for row in saved["rows"]
+        ]
+        return replace(cls(**saved), rows=rows)
 
 
 def compare(trials: dict[str, Sequence[Trial]], baseline: str) -> list[Row]:

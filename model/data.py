@@ -11,11 +11,13 @@ from ..pipeline.edges import build_edges
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import fingerprint
 from ..pipeline.ingest import split_sizes
-from ..pipeline.regions import NO_REGIONS, open_regions, region_source
+from ..pipeline.region_options import IMPORTED
+from ..pipeline.region_sets import NO_REGIONS, feature_width, open_regions, region_source
 from ..pipeline.shards import ShardSet
 from ..pipeline.tables import Targets, Words
 from ..pipeline.workspace import Workspace
 from .recipes import Recipe
+from .runs import Run
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,27 @@ class Data:
         return cls(corpus, region_set, tuple(sorted(chosen, key=lambda edges: edges.name)))
 
     @classmethod
+    def for_run(cls, workspace: Workspace, run: Run, regions: str | None) -> "Data":
+        """The authors' checkpoints need their own features, so an imported run takes only imported ones."""
+        if trained_on := run.manifest().get("trained_on"):
+            return cls.like(workspace, trained_on, regions)
+        architecture, corpus = run.architecture(), workspace.corpus()
+        imported = [own for own in workspace.sets("regions") if own.settings["backbone"] == IMPORTED]
+        if not (fitting := [own.name for own in imported if feature_width(own) == architecture.feature_width]):
+            raise UserError(
+                f"The run {run.name} was imported, and needs its authors' {architecture.feature_width:,}-wide region "
+                "features. Bring them in with `vlg extract-rois DATA --features TSV`, or train on from it with "
+                f"`vlg train --set init={run.name}`."
+            )
+        region_set, graph = open_regions(workspace, corpus, regions, among=fitting), architecture.graph
+        if graph is None:
+            return cls(corpus, region_set, ())
+        edges = edge_sets.of_type(workspace, corpus, region_set, "clip" if graph.edge_channels == 1 else "glove")
+        if edge_sets.edge_width([edges]) != graph.edge_channels:
+            raise UserError(f"The run {run.name} needs GloVe vectors of width {graph.edge_channels}, not {edges.name}.")
+        return cls(corpus, region_set, (edges,))
+
+    @classmethod
     def like(cls, workspace: Workspace, trained_on: dict[str, Any], regions: str | None) -> "Data":
         """This workspace's data from the backbone and edge models of `trained_on`. Any others are refused."""
         wanted = trained_on["regions"]
@@ -63,11 +86,19 @@ class Data:
         if not fitting or (regions and regions not in fitting):
             size = f" --image-size {wanted['image_size']}" if wanted["image_size"] else ""
             others = regions or listing([candidate.name for candidate in workspace.sets("regions")])
+            made_by = (
+                f"--features {wanted['boxes']}"
+                if wanted["backbone"] == IMPORTED
+                else f"--backbone {wanted['backbone']}{size}"
+            )
             raise UserError(
-                f"The run was trained on regions from `--backbone {wanted['backbone']}{size}`, and cannot use "
+                f"The run was trained on regions from `{made_by}`, and cannot use "
                 f"the region set {others}. Use regions that `vlg extract-rois` made with those options."
             )
-        region_set = open_regions(workspace, corpus, regions, among=fitting)
+        alike = [
+            own.name for own in workspace.sets("regions") if fits(own) and own.settings["boxes"] == wanted["boxes"]
+        ]
+        region_set = open_regions(workspace, corpus, regions, among=fitting if regions else alike or fitting)
         for source in trained_on["edges"]:
             _build_if_free(workspace, corpus, region_set, source["type"])
         found = tuple(edge_sets.like(workspace, corpus, region_set, source) for source in trained_on["edges"])

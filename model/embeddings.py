@@ -9,14 +9,16 @@ from .batch import Batch
 from .dropout import Dropout
 
 VALUES_PER_FREQUENCY = 8  # a sine and a cosine for each of a box's four numbers
+PAPER_SCALES, SMOOTH_SCALES = (1, 1000), (15, 100)  # percent of the image per radian
 SEGMENTS = 3  # BERT's two, and one for regions
 
 
-def encode_geometry(boxes: Tensor, frequencies: int) -> Tensor:
+def encode_geometry(boxes: Tensor, frequencies: int, smooth: bool) -> Tensor:
     """[R, 4] boxes as fractions -> [R, 8 * frequencies]: sines, then cosines, of the centre and the size."""
     low, high = boxes[:, :2], boxes[:, 2:]
     percentages = 100 * torch.cat([(low + high) / 2, high - low], dim=1)
-    wavelengths = 1000 ** (torch.arange(frequencies, device=boxes.device) / frequencies)
+    finest, coarsest = SMOOTH_SCALES if smooth else PAPER_SCALES
+    wavelengths = finest * (coarsest / finest) ** (torch.arange(frequencies, device=boxes.device) / frequencies)
     angles = percentages[:, :, None] / wavelengths
     return torch.cat([angles.sin(), angles.cos()], dim=2).flatten(1)
 
@@ -31,6 +33,7 @@ class Embeddings(nn.Module):
         super().__init__()
         shape = architecture.encoder
         self.tags, self.frequencies = architecture.tags, architecture.geometry_frequencies
+        self.smooth, self.jitter = architecture.smooth_geometry, architecture.box_jitter
         self.words: nn.Module = _table(shape.vocabulary, shape.width)
         self.positions = _table(shape.positions, shape.width)
         self.segments = _table(SEGMENTS, shape.width)
@@ -47,7 +50,10 @@ class Embeddings(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """-> [nodes, width]."""
-        visual = self.geometry(self.dropout(encode_geometry(batch.boxes, self.frequencies)))
+        boxes = batch.boxes
+        if self.training and self.jitter:
+            boxes = boxes + self.jitter * torch.randn_like(boxes)
+        visual = self.geometry(self.dropout(encode_geometry(boxes, self.frequencies, self.smooth)))
         if self.appearance is not None:
             visual = visual + self.appearance(self.dropout(batch.features.to(visual.dtype)))
         visual = visual.relu().to(self.norm.weight.dtype)

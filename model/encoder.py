@@ -48,6 +48,11 @@ class Layer(nn.Module):
         nodes = self.attention_norm(nodes + self.dropout(self.attention_output(attended.index_select(0, slots))))
         return self.output_norm(nodes + self.dropout(self.contract(functional.gelu(self.expand(nodes)))))
 
+    def attention_of(self, nodes: Tensor, bias: Tensor) -> Tensor:
+        """For one example alone, the [heads, N, N] weights that the fused kernel never shows."""
+        query, key, _ = self.query_key_value(nodes).view(len(nodes), 3, self.heads, -1).permute(1, 2, 0, 3)
+        return _weights(query, key, bias)
+
     def _attend(self, nodes: Tensor, rectangles: Rectangles, biases: list[Tensor]) -> Tensor:
         """-> [slots, width]."""
         slots = self.query_key_value(nodes).index_select(0, rectangles.slot_nodes)
@@ -58,8 +63,7 @@ class Layer(nn.Module):
             if self.training and block.device.type == "cpu":
                 # The CPU's fused kernel takes neither dropout nor a mask that learns, and its fallback is slow.
                 query, key, value = parts.contiguous()
-                scores = torch.add(bias, query @ key.mT, alpha=query.shape[-1] ** -0.5)
-                output = self.dropout(scores.softmax(dim=-1)) @ value
+                output = self.dropout(_weights(query, key, bias)) @ value
             else:
                 query, key, value = parts
                 output = functional.scaled_dot_product_attention(
@@ -67,6 +71,10 @@ class Layer(nn.Module):
                 )
             outputs.append(output.transpose(1, 2).reshape(len(block), -1))
         return torch.cat(outputs)
+
+
+def _weights(query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
+    return torch.add(bias, query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(dim=-1)
 
 
 def _padding_biases(rectangles: Rectangles) -> list[Tensor]:

@@ -49,6 +49,8 @@ class Evaluation:
     dataset: str
     boxes: str
     """Where the candidate boxes came from."""
+    detector_trained_on_coco: bool
+    """If so it has seen RefCOCO's pictures, val and test too, and scores on them are too high."""
     names: str
     """Where their category names came from, or "unused" if the model does not see them."""
     backbone: str
@@ -70,13 +72,7 @@ def evaluate(
     """Score a run's best checkpoint, by default the latest run's, on the workspace's data."""
     workspace, ranks = Workspace(workdir), Ranks.from_environment()
     scored = Run.find(workspace, run)
-    manifest = scored.manifest()
-    if "trained_on" not in manifest:
-        raise UserError(
-            f"The run {scored.name} was imported, and needs its authors' region features, which vlg does not make. "
-            f"Train on from it with `vlg train --set init={scored.name}`."
-        )
-    data = Data.like(workspace, manifest["trained_on"], regions)
+    data = Data.for_run(workspace, scored, regions)
     splits = as_list(splits)
     if not splits:
         raise UserError("Give at least one split to score.")
@@ -93,6 +89,7 @@ def evaluate(
         "run": scored.name,
         "dataset": sources["dataset"],
         "boxes": boxes,
+        "detector_trained_on_coco": sources["regions"].get("trained_on_coco", False),
         "names": boxes if architecture.tags or edges_read_names else "unused",
         "backbone": sources["regions"]["backbone"],
         "edge_models": [edges["model"] for edges in sources["edges"] if edges["model"]],

@@ -37,9 +37,9 @@ class Learner:
         self.network = model
         if ranks.count > 1:
             self.network = DistributedDataParallel(model, gradient_as_bucket_view=True)
-        groups = defaultdict(list)
+        groups, new_factor = defaultdict(list), (recipe.new_weights_rate or recipe.learning_rate) / recipe.learning_rate
         for name, parameter in self.parameters.items():
-            groups[1.0 if name.startswith(BERT_PARTS) else recipe.new_weights_factor].append(parameter)
+            groups[1.0 if name.startswith(BERT_PARTS) else new_factor].append(parameter)
         self.optimizer = torch.optim.AdamW(
             [{"params": own, "factor": factor} for factor, own in groups.items()],
             eps=ADAM_EPSILON,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -22,9 +23,7 @@ class Lexicon:
 
     @classmethod
     def build(cls, tokenizer_json: str, strings: Iterable[str], max_pieces: int) -> "Lexicon":
-        tokenizer = Tokenizer.from_str(tokenizer_json)
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
+        tokenizer = _parsed(tokenizer_json)
         start, separator = tokenizer.encode("").ids
         # Split first, so that a name such as "[SEP]" stays text.
         pieces = {
@@ -38,3 +37,11 @@ class Lexicon:
 
     def used_ids(self) -> np.ndarray:
         return np.unique([self.start, self.separator, *(piece for row in self.pieces.values() for piece in row)])
+
+
+@lru_cache(maxsize=2)
+def _parsed(tokenizer_json: str) -> Tokenizer:
+    tokenizer = Tokenizer.from_str(tokenizer_json)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer

@@ -8,6 +8,7 @@ import torch
 from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.hub import loading
 from ..pipeline.progress import log
+from ..pipeline.region_options import IMPORTED
 from .architecture import Architecture, EncoderShape
 from .foreign_keys import Rule, bert_layer_rules, translate
 from .recipes import Recipe
@@ -29,6 +30,9 @@ class Start:
     encoder: EncoderShape
     weights: Weights
     tokenizer_json: str
+    smooth_geometry: bool = False
+    edge_types: tuple[str, ...] | None = None
+    """What its graph's channels mean; None if that is not known."""
 
 
 def start_from_bert(name: str) -> Start:
@@ -68,14 +72,20 @@ def load_tokenizer(name: str, encoder: EncoderShape) -> str:
     return tokenizer.backend_tokenizer.to_str()
 
 
-def start_from_run(run: Run, backbone_digest: str) -> Start:
+def start_from_run(run: Run, regions: dict[str, Any]) -> Start:
+    """`regions` is the source of the new run's. The authors' checkpoints are taken to go with imported features."""
     weights = load_best(run).state_dict()
-    if run.manifest().get("trained_on", {}).get("regions", {}).get("backbone_digest") != backbone_digest:
+    architecture, trained_on = run.architecture(), run.manifest().get("trained_on")
+    key, value = ("backbone_digest", trained_on["regions"]["backbone_digest"]) if trained_on else ("backbone", IMPORTED)
+    if regions[key] != value:
         weights.pop("embeddings.appearance.weight", None)  # it reads another backbone's features
-    return Start(run.architecture().encoder, weights, read_tokenizer(run))
+    edge_types = trained_on and tuple(edges["type"] for edges in trained_on["edges"])
+    return Start(architecture.encoder, weights, read_tokenizer(run), architecture.smooth_geometry, edge_types)
 
 
-def new_model(recipe: Recipe, start: Start, feature_width: int, edge_channels: int) -> ReferModel:
+def new_model(
+    recipe: Recipe, start: Start, feature_width: int, edge_channels: int, edge_types: tuple[str, ...] = ()
+) -> ReferModel:
     """The recipe's model, with every weight of `start` that fits it."""
     encoder = replace(start.encoder, layers=min(recipe.layers or start.encoder.layers, start.encoder.layers))
     if encoder.layers < (recipe.layers or 0):
@@ -92,7 +102,10 @@ def new_model(recipe: Recipe, start: Start, feature_width: int, edge_channels: i
     segments = given["embeddings.segments.weight"]  # BERT has no row for regions
     given["embeddings.segments.weight"] = torch.cat([segments, own["embeddings.segments.weight"][len(segments) :]])[:3]
     fitting = {name: tensor for name, tensor in given.items() if name in own and own[name].shape == tensor.shape}
-    if any(name.startswith("graph.") and name not in fitting for name in own):  # half a graph is worse than a new one
+    if start.smooth_geometry != recipe.smooth_geometry:  # of one shape, but reading other sinusoids
+        fitting.pop("embeddings.geometry.weight", None)
+    is_incomplete = any(name.startswith("graph.") and name not in fitting for name in own)
+    if is_incomplete or start.edge_types not in (None, edge_types):  # half a graph is worse than a new one
         fitting = {name: tensor for name, tensor in fitting.items() if not name.startswith("graph.")}
     model.load_state_dict(fitting, strict=False)
     if recipe.init:

@@ -30,12 +30,16 @@ class Recipe:
     """Add each region's category name to its input, as OSCAR's tags."""
     geometry_frequencies: int = 16
     """How many sinusoids encode each of a box's numbers. The paper's 256 drown out the region's features."""
+    smooth_geometry: bool = True
+    """Use only slow sinusoids. The paper's fast ones let a model learn boxes by heart."""
+    box_jitter: float = 0.015
+    """In training, the standard deviation of noise on each side of a box, as a fraction of the image."""
     region_gain: float = 0.05
     """How strongly a region's box and features enter its input at the start. 0.05 is as strongly as a word."""
     loss: Literal["softmax", "bce"] = "softmax"
     """One choice among an image's regions, or a yes or no for each."""
 
-    graph: Literal["none", "input", "output"] = "output"
+    graph: Literal["none", "input", "output"] = "input"
     """Whether the graph's node states are added before the encoder or after it."""
     edge_types: tuple[str, ...] = (ANY, "spatial")
     """The edge sets whose channels are joined, by type."""
@@ -55,15 +59,15 @@ class Recipe:
     """Train on just this many refs, the first in the file."""
     mirror: bool = True
     """Half the time, show a sentence that says left or right in the mirror."""
-    epochs: int = 8
+    epochs: int = 5
     steps: int | None = None
     """Train for this many batches, whatever `epochs` says."""
     batch_size: int = 64
     """Sentences per step, over all processes."""
-    learning_rate: float = 1.5e-4
+    learning_rate: float = 2e-4
     """The peak rate. Nothing scales it."""
-    new_weights_factor: float = 1.0
-    """Weights that BERT does not have learn this many times as fast."""
+    new_weights_rate: float | None = 2e-3
+    """The peak rate of the weights that BERT does not have. None gives them `learning_rate` too."""
     warmup: float = 0.1
     """The fraction of the run over which the rate rises. It then falls linearly to zero."""
     weight_decay: float = 1e-4
@@ -78,11 +82,12 @@ class Recipe:
         rules = [
             *((key, getattr(self, key) is None or getattr(self, key) >= 1, "at least 1") for key in counts),
             ("learning_rate", 0 < self.learning_rate < math.inf, "above 0"),
-            ("new_weights_factor", 0 < self.new_weights_factor < math.inf, "above 0"),
+            ("new_weights_rate", self.new_weights_rate is None or 0 < self.new_weights_rate < math.inf, "above 0"),
             ("edge_types", has_known_edges, f"some of {listing(types)}, each once"),
             ("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more"),
             ("region_gain", math.isfinite(self.region_gain), "a finite number"),
             ("warmup", 0 <= self.warmup <= 1, "a fraction of the run, from 0 to 1"),
+            ("box_jitter", 0 <= self.box_jitter < 1, "from 0 to below 1"),
             ("dropout", 0 <= self.dropout < 1, "from 0 to below 1"),
             ("seed", 0 <= self.seed < 2**63, "0 or more"),
             ("mask_layers", all(layer >= 0 for layer in self.mask_layers), "layer numbers from 0"),
@@ -103,6 +108,8 @@ _PAPER = Recipe(
     layers=6,
     tags=False,
     geometry_frequencies=256,
+    smooth_geometry=False,
+    box_jitter=0.0,
     region_gain=0.0,
     loss="bce",
     graph="output",
@@ -112,7 +119,7 @@ _PAPER = Recipe(
     edge_width=64,
     graph_starts_at_zero=False,
     mirror=False,
-    new_weights_factor=1.0,
+    new_weights_rate=None,
     epochs=12,
     learning_rate=5.12e-4,  # the authors' 8e-6 per sentence
     warmup=0.34,  # their 1,800 of about 5,300 steps
@@ -136,7 +143,7 @@ CONTROLS = {
 }
 RECIPES = {
     "default": Recipe(),
-    "large": Recipe(encoder="google-bert/bert-base-uncased", learning_rate=5e-5, dropout=0.1),
+    "large": Recipe(encoder="google-bert/bert-base-uncased", learning_rate=5e-5, new_weights_rate=5e-4, dropout=0.1),
     **TABLE_1,
     **CONTROLS,
 }

@@ -1,6 +1,7 @@
 """A run's folder. It holds all that is needed to use the model, so it can be copied anywhere."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any
 
 import yaml
 
-from ..pipeline.errors import UserError, listing
+from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.files import read_manifest, write_manifest, write_text
+from ..pipeline.progress import log
 from ..pipeline.workspace import Workspace
 from .architecture import Architecture
 
@@ -29,7 +31,7 @@ class Run:
 
     @classmethod
     def find(cls, workspace: Workspace, name_or_path: str | Path | None) -> "Run":
-        """An existing run: by name, by path, or the one last trained."""
+        """An existing run: by name, by path, by its name on the hub, or the one last trained."""
         runs = workspace.root / "runs"
         if name_or_path is None and (runs / LATEST).exists():
             name_or_path = (runs / LATEST).read_text(encoding="utf-8")
@@ -37,6 +39,8 @@ class Run:
             for folder in (runs / name_or_path, Path(name_or_path).expanduser()):
                 if cls(folder).exists():
                     return cls(folder.resolve())
+            if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(name_or_path)) and not Path(name_or_path).parent.exists():
+                return cls(_download(str(name_or_path)))
         names = sorted(folder.name for folder in runs.glob("*") if cls(folder).exists())
         problem = (
             f"There is no run {name_or_path}." if name_or_path else f"No run has been trained in {workspace.root}."
@@ -45,6 +49,8 @@ class Run:
 
     @property
     def name(self) -> str:
+        if self.folder.parent.name == "snapshots":  # the hub's cache: models--OWNER--NAME/snapshots/COMMIT
+            return self.folder.parent.parent.name.rpartition("--")[2]
         return self.folder.name
 
     @property
@@ -105,11 +111,27 @@ class Run:
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
 
-    def forget_metrics_after(self, step: int) -> None:
-        """Drop what was logged after the checkpoint that training resumes from, a half-written line included."""
-        kept = []
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """Less any line that a kill cut short."""
+        records = []
         for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
             with suppress(ValueError):
-                if json.loads(line)["step"] <= step:
-                    kept.append(f"{line.decode()}\n")
-        write_text(self.metrics, "".join(kept))
+                records.append(json.loads(line))
+        return records
+
+    def forget_metrics_after(self, step: int) -> None:
+        """Drop what was logged after the checkpoint that training resumes from."""
+        kept = [record for record in self.read_metrics() if record["step"] <= step]
+        write_text(self.metrics, "".join(json.dumps(record) + "\n" for record in kept))
+
+
+def _download(name: str) -> Path:
+    """All of a run but what only resuming needs."""
+    from huggingface_hub import snapshot_download
+
+    log.info("Looking for the run %s on the Hugging Face hub.", name)
+    with blame(f"There is no run {name} here, and the hub does not give one"):
+        # That file first, so as not to fetch gigabytes of some other kind of model.
+        if not Run(Path(snapshot_download(name, allow_patterns="run.json"))).exists():
+            raise ValueError("that repository has no run.json")
+        return Path(snapshot_download(name, ignore_patterns=["last.safetensors", "tensorboard/*"]))

@@ -11,7 +11,9 @@ from ..pipeline.edge_types import View, edge_type
 from ..pipeline.errors import UserError
 from ..pipeline.ragged import Ragged, offsets_of
 from ..pipeline.tables import Boxes, Edges, Features, Names, Targets, Words
+from ..pipeline.vectors import count_strings
 from ..pipeline.words import swap_sides
+from .architecture import Architecture
 from .data import Data
 from .lexicon import Lexicon
 
@@ -121,6 +123,12 @@ class _Text:
 
 def _flipped(boxes: np.ndarray) -> np.ndarray:
     return np.column_stack([1 - boxes[:, 2], boxes[:, 1], 1 - boxes[:, 0], boxes[:, 3]])
+
+
+def lexicon_of(data: Data, tokenizer_json: str, architecture: Architecture, mirror: bool = False) -> Lexicon:
+    words, names = count_strings(data.corpus, data.regions)
+    strings = {*words, *names, *(map(swap_sides, words) if mirror else ())}
+    return Lexicon.build(tokenizer_json, strings, architecture.max_pieces)
 
 
 def load_shard(data: Data, lexicon: Lexicon, number: int, split: str) -> tuple[SampleTable, np.ndarray]:

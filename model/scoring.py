@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..pipeline.boxes import IOU_THRESHOLD, iou, same_box
-from ..pipeline.candidates import percent
+from ..pipeline.boxes import iou, same_box
+from ..pipeline.candidates import percent, right_candidates
+from ..pipeline.ragged import offsets_of
 from ..pipeline.shards import Shard
 from ..pipeline.tables import Boxes, Names, Sentences, Targets, Words
 from .data import Data
@@ -56,37 +57,53 @@ class _ShardChoices:
 
     def __init__(self, corpus: Shard, regions: Shard, split: str, choices: Choices, first: int) -> None:
         self.corpus, self.regions = corpus, regions
-        targets, boxes = corpus.read(Targets), regions.read(Boxes).boxes
+        targets, words, table = corpus.read(Targets), corpus.read(Words), regions.read(Boxes)
+        boxes, right = table.boxes, right_candidates(table, words, targets)
         self.rows = targets.rows_of(split, corpus.facts["splits"])
         own = slice(first, first + len(self.rows))
-        self.images = corpus.read(Words).example_images[self.rows]
+        self.images = words.example_images[self.rows]
         self.picks, self.scores = boxes.offsets[self.images] + choices.candidates[own], choices.scores[own]
         self.boxes, self.targets = boxes.values[self.picks], targets.target_boxes[self.rows]
-        self.overlaps, self.exact = iou(self.boxes, self.targets), same_box(self.boxes, self.targets)
+        self.hits = right.values[right.offsets[self.rows] + choices.candidates[own]]
+        self.exact = self.hits & same_box(self.boxes, self.targets)
 
     def records(self) -> Iterator[dict[str, Any]]:
         sentences, names = self.corpus.read(Sentences), self.regions.read(Names)
+        objects = self.corpus.read(Boxes)
+        target_names, same_kind = self._kinds(objects)
         columns = {
             "sentence_id": [sentences.sentence_ids[row] for row in self.rows],
             "image_id": [self.corpus.facts["image_ids"][image] for image in self.images],
             "file_name": [self.corpus.facts["file_names"][image] for image in self.images],
+            "image_size": _rounded(objects.image_sizes[self.images], 3),
             "sentence": [sentences.texts[row] for row in self.rows],
             "box": _rounded(self.boxes, 3),
             "name": [names.names[number] for number in names.name_ids.values[self.picks]],
             "score": _rounded(self.scores, 4),
             "target": _rounded(self.targets, 3),
-            "iou": _rounded(self.overlaps, 4),
-            "hit": (self.overlaps >= IOU_THRESHOLD).tolist(),
+            "target_name": target_names,
+            "same_kind": same_kind,
+            "iou": _rounded(iou(self.boxes, self.targets), 4),
+            "hit": self.hits.tolist(),
             "exact": self.exact.tolist(),
         }
         return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
+
+    def _kinds(self, objects: Boxes) -> tuple[list[str], list[int]]:
+        """Each target's annotated name, and how many other annotated objects in its image have it too."""
+        names, boxes = self.corpus.read(Names), objects.boxes.take(self.images)
+        kinds = names.name_ids.take(self.images).values
+        places = np.flatnonzero(same_box(boxes.values, np.repeat(self.targets, boxes.lengths, axis=0)))
+        own = kinds[places[np.searchsorted(places, boxes.offsets[:-1])]]  # every target is one of those objects
+        alike = np.diff(offsets_of(kinds == np.repeat(own, boxes.lengths))[boxes.offsets])
+        return [names.names[kind] for kind in own], (alike - 1).tolist()
 
 
 def outcomes(data: Data, split: str, choices: Choices) -> Outcomes:
     images, hits, exact, images_before = [], [], [], 0
     for shard in _by_shard(data, split, choices):
         images.append(images_before + shard.images)
-        hits.append(shard.overlaps >= IOU_THRESHOLD)
+        hits.append(shard.hits)
         exact.append(shard.exact)
         images_before += len(shard.corpus.facts["image_ids"])
     return Outcomes(np.concatenate(images), np.concatenate(hits), np.concatenate(exact))

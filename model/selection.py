@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -69,7 +68,7 @@ def excluded_images(workspace: Workspace, splits: Sequence[str], digests: FileDi
         data, _, split = given.rpartition(":")
         if not data or not split:
             raise UserError(f"--exclude-images takes DATA:SPLIT, such as data/refcocog:val, and not {given}.")
-        source = find_source(Path(data).expanduser())
+        source = find_source(data)
         path = workspace.root / "excluded" / f"{fingerprint([digests.of_file(file) for file in source.files])}.json"
         if not path.exists():
             found: dict[str, set[str]] = {}

@@ -12,9 +12,9 @@ from ..pipeline.edge_sets import edge_width
 from ..pipeline.errors import UserError, blame
 from ..pipeline.hardware import Hardware
 from ..pipeline.progress import Advance, log, progress
-from ..pipeline.regions import feature_width
-from ..pipeline.vectors import count_strings
-from ..pipeline.words import swap_sides
+from ..pipeline.region_sets import feature_width
+from ..pipeline.workspace import Workspace
+from .bundle import pack
 from .data import Data
 from .learner import OPTIMIZER_PREFIX, Learner
 from .lexicon import Lexicon
@@ -23,6 +23,7 @@ from .pretrained import new_model, start_from_bert, start_from_run
 from .ranks import Ranks
 from .recipes import Recipe
 from .runs import Run
+from .samples import lexicon_of
 from .scoring import Choices, outcomes
 from .selection import TRAIN, Selection
 from .stream import Stream
@@ -58,13 +59,14 @@ class Session:
             else:
                 model, tokenizer = self._begin(recipe, origin, parent)
                 standing, optimizer_state = Standing(), {}
-            lexicon = self._lexicon(tokenizer, model, recipe.mirror)
+            lexicon = lexicon_of(self.data, tokenizer, model.architecture, recipe.mirror)
             if len(set(self.ranks.gather(standing.step))) > 1:
                 raise UserError(f"The processes see different checkpoints in {run.folder}. They must share the folder.")
             for split in (TRAIN, VAL):
                 Stream(self.data, lexicon, split, 1, self.hardware.device).check_lengths()
             if self.ranks.leads:
                 if not run.last.exists():
+                    pack(run, Workspace(self.data.corpus.workdir), self.data)
                     run.record_images(selection.images | (parent.images() if parent else frozenset()))
                 run.create(model.architecture, tokenizer, origin)
 
@@ -85,9 +87,10 @@ class Session:
             model.embeddings.train_only(torch.from_numpy(lexicon.used_ids()))
             learner = Learner(model, refer.LOSSES[recipe.loss], recipe, self.hardware, self.ranks)
             learner.load_optimizer_state(optimizer_state)
+            new_rate = f" ({recipe.new_weights_rate:g} for new weights)" if recipe.new_weights_rate else ""
             log.info(
                 f"Training {run.name}: {parameters / 1e6:.2f}M parameters, {total_steps(recipe, stream):,} steps of "
-                f"{recipe.batch_size} sentences, learning rate {recipe.learning_rate:g}, "
+                f"{recipe.batch_size} sentences, learning rate {recipe.learning_rate:g}{new_rate}, "
                 f"{self.hardware.precision} on {self.hardware.device}."
             )
 
@@ -106,7 +109,7 @@ class Session:
         """What the run's best checkpoint picks for every example of those splits."""
         with self._connected():
             model = load_best(run).to(self.hardware.device)
-            lexicon = self._lexicon(read_tokenizer(run), model)
+            lexicon = lexicon_of(self.data, read_tokenizer(run), model.architecture)
             chosen = {}
             for split in splits:
                 with progress(split, sum(self.data.counts(split)), "sentences") as advance:
@@ -151,16 +154,11 @@ class Session:
         return self.workers
 
     def _begin(self, recipe: Recipe, origin: dict[str, Any], parent: Run | None) -> tuple[refer.ReferModel, str]:
-        backbone = origin["trained_on"]["regions"]["backbone_digest"]
-        start = start_from_run(parent, backbone) if parent else start_from_bert(recipe.encoder)
-        model = new_model(recipe, start, feature_width(self.data.regions), edge_width(self.data.edge_sets))
+        sources = origin["trained_on"]
+        start = start_from_run(parent, sources["regions"]) if parent else start_from_bert(recipe.encoder)
+        types = tuple(edges["type"] for edges in sources["edges"])
+        model = new_model(recipe, start, feature_width(self.data.regions), edge_width(self.data.edge_sets), types)
         return model, start.tokenizer_json
-
-    def _lexicon(self, tokenizer_json: str, model: refer.ReferModel, mirror: bool = False) -> Lexicon:
-        words, names = count_strings(self.data.corpus, self.data.regions)
-        strings = {*words, *names, *(map(swap_sides, words) if mirror else ())}
-        # [CLS], [SEP], the regions and [END] take four positions.
-        return Lexicon.build(tokenizer_json, strings, max_pieces=model.architecture.encoder.positions - 4)
 
 
 def _resume(run: Run) -> tuple[refer.ReferModel, str, Standing, Weights]:

@@ -1,5 +1,6 @@
 """`train`: find the data and the run, and do whatever of it is left."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -85,6 +86,7 @@ def train(
         if ranks.leads:
             remove_partials(target.folder)
         session = Session(data, Hardware.choose(device, precision), ranks, workers)
+        origin["command"] = _command(target, data, as_list(exclude_images), precision)
         origin["trained_on"] = data.sources()
         selection = Selection.of(data, chosen.train_refs, excluded)
         if selection.left_out:
@@ -105,6 +107,15 @@ def train(
             write_manifest(target.result, figures)
             target.mark_latest()
     return TrainingResult(target.name, str(target.folder), **figures)
+
+
+def _command(run: Run, data: Data, exclude_images: list[str], precision: str) -> str:
+    """One that carries on with the run."""
+    words = ["vlg", "train", "--run", run.name, "--recipe", str(run.folder / "recipe.yaml")]
+    options = [("--regions", data.regions.name), *(("--edges", edges.name) for edges in data.edge_sets)]
+    options += [("--exclude-images", str(Path(given).expanduser().absolute())) for given in exclude_images]
+    options += [("--precision", precision)] * (precision != "auto")
+    return shlex.join(words + [word for option in options for word in option])
 
 
 def _check_same_run(run: Run, origin: dict[str, Any]) -> None:

@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from .boxes import IOU_THRESHOLD, iou
+from .corpus import UNNAMED
 from .files import fingerprint, read_manifest, write_manifest
-from .ragged import Ragged
+from .ragged import Ragged, offsets_of
 from .shards import ShardSet
-from .tables import Boxes, Targets, Words
+from .tables import Boxes, Names, Targets, Words, number_strings
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,23 @@ class Coverage:
 
 
 def right_candidates(boxes: Boxes, words: Words, targets: Targets) -> Ragged:
-    """Per example, [K] whether each of its image's candidates overlaps the target enough."""
+    """Per example, [K] whether each of its image's candidates overlaps the target enough.
+
+    The whole image was not found by anyone, so it counts only beside a box that does.
+    """
     candidates = boxes.boxes.take(words.example_images)
     overlaps = iou(candidates.values, np.repeat(targets.target_boxes, candidates.lengths, axis=0))
-    return Ragged(overlaps >= IOU_THRESHOLD, candidates.offsets)
+    right, whole_images = overlaps >= IOU_THRESHOLD, candidates.offsets[:-1]
+    right[whole_images] &= np.diff(offsets_of(right)[candidates.offsets]) > 1
+    return Ragged(right, candidates.offsets)
+
+
+def with_whole_images(objects: Boxes, names: Names) -> tuple[Boxes, Names]:
+    """An image's candidates are the whole image, then its objects."""
+    whole_images = np.concatenate([np.zeros_like(objects.image_sizes), objects.image_sizes], axis=1)
+    boxes = [np.vstack(parts) for parts in zip(whole_images, objects.boxes.rows(), strict=True)]
+    rows = ([UNNAMED, *(names.names[number] for number in row)] for row in names.name_ids.rows())
+    return Boxes(objects.image_sizes, Ragged.from_arrays(boxes)), Names(*number_strings(rows))
 
 
 def coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Coverage]:

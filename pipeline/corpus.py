@@ -6,7 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from .boxes import clip
+
 UNNAMED = ""  # the name of a box with no usable category, and of the whole image
+UNSPLIT = ""  # the split of an example whose dataset has none
+MAX_BOXES_PER_IMAGE = 1000  # COCO's fullest picture has 93
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +43,27 @@ class Corpus:
     images: list[Image]
     untidy: Counter[str]
     """How often each kind of imperfect annotation was met."""
+    categories: dict[str, str] = field(default_factory=dict)
+    """Names by id, for detections that give only ids."""
+
+
+@dataclass(frozen=True, slots=True)
+class Objects:
+    """What was found in one image."""
+
+    boxes: np.ndarray
+    """[K, 4]."""
+    names: list[str]
+    dropped: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What the user said about where a dataset is."""
+
+    data: Path
+    split_by: str | None
+    instances: Path | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,3 +75,27 @@ class Source:
     files: tuple[Path, ...]
     picture_folders: tuple[Path, ...]
     """Where its pictures usually are."""
+    default_boxes: str = "annotated"
+    """"detect" where only targets may be listed, which would make the choice trivial."""
+    sized_by_pictures: bool = False
+    """Whether the images' sizes are read from the pictures."""
+
+
+def tidy_boxes(corners: np.ndarray, names: list[str], width: float, height: float, untidy: Counter[str]) -> np.ndarray:
+    """An image's [K, 4] boxes inside its picture, with what was imperfect counted."""
+    if len(corners) > MAX_BOXES_PER_IMAGE:
+        raise ValueError(f"it has {len(corners):,} boxes, and the limit is {MAX_BOXES_PER_IMAGE:,}")
+    checked_text("".join(names))
+    clipped = clip(corners, width, height)
+    # x + w is rounded in the file, so a box that ends on the border can pass it by a hair.
+    untidy["boxes clipped to their picture"] += int((abs(clipped - corners) > 0.011).any(axis=1).sum())
+    untidy["boxes under one pixel, kept"] += int((clipped[:, 2:] - clipped[:, :2] < 1).any(axis=1).sum())
+    untidy["boxes with no category name"] += names.count(UNNAMED)
+    return clipped.astype(np.float32)
+
+
+def checked_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise ValueError(f"it has {text!r} where text belongs")
+    text.encode()  # fails on half a surrogate pair
+    return text

@@ -8,7 +8,8 @@ import numpy as np
 
 from .building import Contents, Job, Plan, build
 from .files import FileDigests, fingerprint
-from .pictures import Album, find_pictures, picture_places
+from .origins import picture_places
+from .pictures import Album, find_pictures, naming_bad_pictures
 from .runner import Runner
 from .shards import Shard, ShardSet
 from .tables import Boxes, Features
@@ -32,7 +33,7 @@ def update_crops(
     scheduler: str | None,
 ) -> ShardSet:
     """Crops depend on pictures and boxes alone, so mending a sentence embeds none again."""
-    file_names = [file_name for shard in corpus.shards for file_name in shard.facts["file_names"]]
+    file_names = corpus.gathered("file_names")
     album, picture_digests = find_pictures(file_names, picture_places(workspace, images), digests)
     jobs = []
     for corpus_shard, region_shard in zip(corpus.shards, regions.shards, strict=True):
@@ -48,7 +49,8 @@ def update_crops(
         jobs=jobs,
         unit="images",
     )
-    return build(plan, Runner(scheduler))[0]
+    with naming_bad_pictures(album, file_names):
+        return build(plan, Runner(scheduler))[0]
 
 
 def embed_crops(model: WordModel, picture: "Image", boxes: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 from .edge_types import EDGE_TYPES, edge_type
 from .errors import UserError
 from .files import fingerprint
-from .regions import candidates_label
+from .region_sets import candidates_label
 from .shards import ShardSet
 from .tables import Boxes, Names, Table, Words
 from .workspace import Workspace, choose
@@ -78,7 +78,7 @@ def checked(edges: ShardSet, corpus: ShardSet, regions: ShardSet) -> ShardSet:
 
 def edge_source(edges: ShardSet) -> dict[str, Any]:
     """The set's settings, with what identifies its word model wherever the files are kept."""
-    return {**edges.settings, "model_digest": edges.model_digest}
+    return {**edges.settings, "model_digest": edges.model_digest, "width": edge_width([edges])}
 
 
 def command_for(settings: dict[str, Any], regions: ShardSet) -> str:

@@ -60,6 +60,9 @@ class EdgeType:
     """What is stored -> a sample's [M, M, D] edges."""
     vectors: str | None
     """The kind of word vector that it needs; None for edges between boxes alone."""
+    show: Callable[[np.ndarray], np.ndarray]
+    """[M, M, D] edges -> [M, M], for a heat map."""
+    shown_as: str
     reads_crops: bool = False
     shuffled: bool = False
     """A control, in which every string gets some other string's vector."""
@@ -107,14 +110,16 @@ def _among_regions(stored: Ragged, view: View) -> np.ndarray:
     return edges
 
 
-_CLIP = EdgeType(_cosines, _select_pairs, "clip")
-_GLOVE = EdgeType(_factors, _differences, "glove")
+_CLIP = EdgeType(_cosines, _select_pairs, "clip", lambda edges: edges[..., 0], "cosine")
+_GLOVE = EdgeType(_factors, _differences, "glove", lambda edges: np.linalg.norm(edges, axis=2), "distance")
 
 EDGE_TYPES = {
     "clip": _CLIP,
     "glove": _GLOVE,
     "clip-image": replace(_CLIP, reads_crops=True),
-    "spatial": EdgeType(_box_pairs, _among_regions, None),
+    "spatial": EdgeType(
+        _box_pairs, _among_regions, None, lambda edges: edges[..., spatial.CHANNELS.index("IoU")], "IoU"
+    ),
     "clip-shuffled": replace(_CLIP, shuffled=True),
     "glove-shuffled": replace(_GLOVE, shuffled=True),
 }

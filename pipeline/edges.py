@@ -13,7 +13,7 @@ from .edge_sets import edge_inputs, tables_read
 from .edge_types import Ingredients, edge_type
 from .errors import UserError
 from .files import fingerprint
-from .regions import candidates_label, open_candidates
+from .region_sets import candidates_label, open_candidates
 from .runner import Runner, shared_model
 from .shards import Shard
 from .tables import Boxes, Edges, Features, Names, Words

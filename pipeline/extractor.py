@@ -1,15 +1,39 @@
-"""Run a backbone over one shard's pictures."""
+"""Run a network over one shard's pictures."""
 
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from .errors import UserError, listing
-from .pictures import Album, decode
+from .errors import UserError
+from .pictures import Album
 from .runner import shared_model, worker_threads
 from .tables import Boxes
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Result = TypeVar("Result")
+
+
+def map_pictures(
+    album: Album, file_names: Sequence[str], sizes: np.ndarray, function: Callable[[int, "Image"], Result]
+) -> list[Result]:
+    """A picture per core beats all cores on each picture: no core idles through decoding or small layers."""
+    import torch
+
+    def work(row: int) -> Result:
+        return function(row, album.open(file_names[row], sizes[row].tolist()))
+
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(worker_threads() or threads, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        return list(pool.map(work, range(len(sizes))))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 @dataclass(frozen=True)
@@ -29,36 +53,14 @@ class Extractor:
         return load_backbone(self.backbone, self.image_size, self.device, self.precision)
 
     def __call__(self, file_names: list[str], table: Boxes) -> tuple[np.ndarray, dict[str, Any]]:
-        import torch
-
-        unreadable, resized = [], []
-
-        def describe(row: int) -> np.ndarray | None:
+        def describe(row: int, picture: "Image") -> tuple[np.ndarray, bool]:
             size = table.image_sizes[row]
-            try:
-                with self.album.file(file_names[row]) as file:
-                    picture = decode(file, size)
-            except Exception as error:  # Pillow raises many kinds
-                unreadable.append(f"{file_names[row]} ({error})")
-                return None
-            resized.append(picture.size != tuple(size))
-            return None if unreadable else backbone(picture, table.boxes[row] / np.tile(size, 2))
+            return backbone(picture, table.boxes[row] / np.tile(size, 2)), picture.size != tuple(size)
 
-        # A picture per core beats all cores on each picture: no core idles through decoding or small layers.
-        threads = torch.get_num_threads()
         with shared_model(Extractor.load, self) as backbone:
-            pool = ThreadPoolExecutor(worker_threads() or threads, initializer=torch.set_num_threads, initargs=(1,))
-            try:
-                described = [rows for rows in pool.map(describe, range(len(file_names))) if rows is not None]
-            finally:
-                pool.shutdown(cancel_futures=True)
-                torch.set_num_threads(threads)
-        if unreadable:
-            raise UserError(
-                f"Cannot decode in {self.album.path}: {listing(sorted(unreadable))}. Replace them and rerun."
-            )
+            described, resized = zip(*map_pictures(self.album, file_names, table.image_sizes, describe), strict=True)
         features = np.concatenate(described)
         if not np.isfinite(features).all():
             raise UserError(f"The backbone {self.backbone} gives features beyond float16's range. Choose another.")
-        precision = backbone.hardware.precision
-        return features, {"model_digest": self.model_digest, "precision": precision, "resized": sum(resized)}
+        facts = {"model_digest": self.model_digest, "precision": backbone.hardware.precision}
+        return features, {**facts, "untidy": {"pictures not of the annotated size": sum(resized)}}

@@ -45,6 +45,13 @@ def remove_partials(folder: Path) -> None:
         remove(partial)
 
 
+def read_text(path: Path) -> str:
+    """A user's text file, in UTF-8 or with a byte order mark."""
+    with blame(f"Cannot read {path} as text", "Save it in UTF-8, which spreadsheets call CSV UTF-8."):
+        data = path.read_bytes()
+        return data.decode(json.detect_encoding(data))
+
+
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as partial:
         partial.write_text(text, encoding="utf-8")
@@ -71,16 +78,16 @@ def fingerprint(*parts: object) -> str:
 class FileDigests:
     """Digests of users' files, remembered by size and time: a rerun reads nothing, and a `touch` changes nothing."""
 
-    def __init__(self, cache: Path) -> None:
+    def __init__(self, cache: Path | None = None) -> None:
         self._cache = cache
-        self._known: dict[str, list[Any]] = read_manifest(cache)["files"] if cache.exists() else {}
+        self._known: dict[str, list[Any]] = read_manifest(cache)["files"] if cache and cache.exists() else {}
         self._changed = False
 
     def __enter__(self) -> "FileDigests":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._changed:
+        if self._cache and self._changed:
             write_manifest(self._cache, {"files": self._known})
 
     def of_file(self, path: str | Path) -> str:

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from .hardware import Hardware
 
+FROZEN_NORM_EPSILON = 1e-5  # that of the detectors' own batch norms, which do not store it
 WINOGRAD_FROM_CHANNELS = 128  # below this, the transforms cost what they save
 
 
@@ -31,9 +32,13 @@ def _onednn_runs(dtype: torch.dtype) -> bool:
 
 def _fold_batch_norms(module: nn.Module) -> None:
     """Merge each batch norm into the convolution before it. timm's ResNets declare their layers in running order."""
-    for (conv_name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
-        if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-            setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+    for (_, conv), (norm_name, norm) in pairwise(list(module.named_children())):
+        if type(conv) is nn.Conv2d and (type(norm) is nn.BatchNorm2d or "FrozenBatchNorm2d" in type(norm).__name__):
+            frozen: Any = norm
+            statistics = frozen.running_mean, frozen.running_var, getattr(frozen, "eps", FROZEN_NORM_EPSILON)
+            conv.weight, conv.bias = fuse_conv_bn_weights(
+                conv.weight, conv.bias, *statistics, frozen.weight, frozen.bias
+            )
             setattr(module, norm_name, nn.Identity())
     for child in module.children():
         _fold_batch_norms(child)

@@ -19,7 +19,7 @@ def model_name(name: str | Path) -> str:
 
 
 def short_name(name: str) -> str:
-    return Path(name).name.removesuffix(".gz").removesuffix(".txt")
+    return Path(name).name.removesuffix(".gz").removesuffix(".txt").removesuffix(".json").removesuffix(".tsv")
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import gc
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
@@ -12,11 +12,13 @@ from .building import Contents, Job, Plan, build
 from .corpus import Image, Source
 from .errors import UserError
 from .files import FileDigests, fingerprint
+from .pictures import find_album, image_key
 from .progress import log
 from .ragged import Ragged
 from .readers import read_corpus
 from .runner import Runner
 from .shards import ShardSet
+from .splitting import assign_splits
 from .store import DEFAULT_STORE
 from .tables import Boxes, Names, Refs, Sentences, Targets, Words, number_strings
 from .words import split_words
@@ -32,21 +34,29 @@ def ingest(
     """The corpus of `source`. Its files are read only if they have changed."""
     previous = ShardSet.open(workspace.root, CORPUS)
     store_kind = (store_kind or "").rstrip("/") or (previous.store_kind if previous else DEFAULT_STORE)
-    inputs = fingerprint([digests.of_file(file) for file in source.files], Refs.array_names())
+    inputs = _inputs(source, previous.gathered("file_names") if previous else [], digests)
     known_as = previous and (previous.settings["dataset"], previous.inputs, previous.store_kind)
     if previous and known_as == (source.name, inputs, store_kind) and previous.is_untouched():
         return previous
 
     with _without_garbage_collection():
         corpus = read_corpus(source)
+        inputs = _inputs(source, [image.file_name for image in corpus.images], digests)
         # A corpus that nothing was built on, say after a wrong --images, is not worth defending.
         if previous and previous.inputs != inputs and any(workspace.root.glob("regions/*/*")):
             _check_same_dataset(workspace, previous, source, corpus.images)
+        is_unsplit = assign_splits(corpus.images, previous)
         jobs = [
             Job(fingerprint(inputs, [image.id for image in images]), partial(_contents, images), len(images))
             for images in _group(corpus.images, previous, images_per_shard)
         ]
-        settings = {"dataset": source.name, "format": source.format, "untidy": dict(corpus.untidy)}
+        settings = {
+            "dataset": source.name,
+            "format": source.format,
+            "untidy": dict(corpus.untidy),
+            "categories": corpus.categories,
+            "split_by_vlg": is_unsplit,
+        }
         plan = Plan(
             workdir=workspace.root,
             folder=CORPUS,
@@ -57,6 +67,20 @@ def ingest(
             unit="images",
         )
         return build(plan, Runner())[0]
+
+
+def _inputs(source: Source, file_names: list[str], digests: FileDigests) -> str:
+    files, pictures = [digests.of_file(file) for file in source.files], []
+    if source.sized_by_pictures and file_names:
+        with suppress(UserError):  # reading the dataset will say what is wrong
+            album = find_album(file_names, source.picture_folders, digests)
+            pictures = [album.digest(name, digests) for name in sorted(file_names)]
+    return fingerprint(files, pictures, source.format)
+
+
+def images_of(corpus: ShardSet) -> dict[str, str]:
+    """File names by image id."""
+    return dict(zip(corpus.gathered("image_ids"), corpus.gathered("file_names"), strict=True))
 
 
 def split_sizes(corpus: ShardSet) -> dict[str, int]:
@@ -75,8 +99,8 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _check_same_dataset(workspace: Workspace, previous: ShardSet, source: Source, images: list[Image]) -> None:
-    known = {file_name for shard in previous.shards for file_name in shard.facts["file_names"]}
-    dropped = known.difference(image.file_name for image in images)
+    known = set(map(image_key, previous.gathered("file_names")))
+    dropped = known.difference(image_key(image.file_name) for image in images)
     if previous.settings["dataset"] != source.name or len(dropped) > len(known) / 2:
         raise UserError(
             f"The workspace {workspace.root} holds another dataset, {previous.settings['dataset']}, with "

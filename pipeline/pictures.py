@@ -3,7 +3,8 @@
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,23 +14,52 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from .errors import UserError, blame, listing
-from .files import FileDigests, fingerprint, read_manifest, write_manifest
-from .workspace import CORPUS, Workspace
+from .files import FileDigests, fingerprint
+from .progress import log
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+MAX_NAMED = 1000
 MAX_PIXELS = 250_000_000  # the largest phone cameras give 200 million
-PLACES = f"{CORPUS}/pictures.json"
+COCO_FOLDERS = (
+    "images",
+    "images/mscoco/images/train2014",
+    "images/train2014",
+    "train2014",
+    "train2017",
+    ".",
+    "train2014.zip",
+    "train2017.zip",
+)
 
 _ESCAPES = re.compile(r"^([A-Za-z]:)?[/\\]|(^|[/\\])\.\.[/\\]")  # an absolute path, or a step up
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+201[45]_)?(\d{12})\.jpg", re.IGNORECASE)
+
+
+class BadPictures(UserError):
+    """Some picture is missing or cannot be decoded. `Album.check` then names them all."""
 
 
 def image_key(file_name: str) -> str:
     """What makes two datasets' images the same one: a COCO picture's number, else the file's name."""
     coco = _COCO_NAME.fullmatch(file_name.rpartition("/")[2])
     return f"{coco[1]}.jpg" if coco else file_name.casefold()
+
+
+def image_aliases(file_name: str) -> list[str]:
+    """What other files may call a picture: its key, with or without the ending, or its COCO number."""
+    key = image_key(file_name)
+    return [key, key.rpartition(".")[0] or key, *([str(int(key[:12]))] if _COCO_NAME.fullmatch(key) else [])]
+
+
+def image_finder(images: Mapping[str, str]) -> Callable[[str], str | None]:
+    """From ids and their file names, what finds the id of the image that another file refers to."""
+    known = {alias: image_id for image_id, file_name in images.items() for alias in image_aliases(file_name)}
+    known |= {image_key(file_name): image_id for image_id, file_name in images.items()}
+    return lambda given: (
+        given if given in images else known.get(image_key(given)) or known.get(image_key(f"{given}.jpg"))
+    )
 
 
 def _spellings(file_name: str) -> Iterator[str]:
@@ -59,8 +89,32 @@ class Album:
         return None
 
     def open(self, file_name: str, annotated_size: Sequence[float] = ()) -> "Image":
-        with blame(f"Cannot decode {file_name} in {self.path}", "Replace it and rerun."), self.file(file_name) as file:
-            return decode(file, annotated_size)
+        try:
+            with self.file(file_name) as file:
+                return decode(file, annotated_size)
+        except Exception as error:  # Pillow raises many kinds
+            raise BadPictures(f"Cannot read {file_name} in {self.path}: {_cause(error)}.") from error
+
+    def check(self, file_names: Sequence[str]) -> None:
+        """Name every missing or undecodable picture at once. It reads them all, so it is for when one has failed."""
+
+        def fault(file_name: str) -> str | None:
+            try:
+                with self.file(file_name) as file, _opened(file) as stored:
+                    stored.draft("RGB", (8, 8))  # a JPEG is still read to its end, but sooner
+                    stored.load()
+            except Exception as error:
+                return f"{file_name} ({_cause(error)})"
+            return None
+
+        log.info("A picture cannot be read. Checking all the others.")
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            faults = list(filter(None, pool.map(fault, file_names)))
+        if faults:
+            raise UserError(
+                f"{len(faults):,} of {len(file_names):,} pictures cannot be read in {self.path}: "
+                f"{listing(faults, MAX_NAMED)}. Add or replace them, or give another folder with --images."
+            )
 
     def file(self, file_name: str) -> IO[bytes]:
         if self._is_zip:
@@ -72,6 +126,12 @@ class Album:
     @property
     def _is_zip(self) -> bool:
         return self.path.suffix.lower() == ".zip"
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError | KeyError):
+        return "missing"
+    return "not a picture" if type(error).__name__ == "UnidentifiedImageError" else str(error).rstrip(".")
 
 
 @lru_cache(maxsize=4)
@@ -87,14 +147,17 @@ def _zip_index(path: Path, _changed: int, _process: int) -> tuple[zipfile.ZipFil
 def find_album(file_names: Sequence[str], places: Sequence[Path], digests: FileDigests) -> Album:
     """The place that holds most of the pictures."""
     if escaping := [name for name in file_names if _ESCAPES.search(name)]:
-        raise UserError(f"File names must stay inside the picture folder, and these do not: {listing(escaping)}.")
+        raise UserError(
+            f"File names must stay inside the picture folder, and these do not: {listing(escaping)}. "
+            "Give a folder that holds them all with --images."
+        )
     sample = file_names[:: -(-len(file_names) // 50)]
     albums = [Album(place.resolve()) for place in places if place.exists()]
     present = [sum(album.digest(name, digests) is not None for name in sample) for album in albums]
     if not any(present):
         raise UserError(
             f"Found no pictures such as {file_names[0]} in {places[0]}{' or near it' * (len(places) > 1)}. "
-            "Give their folder or zip file with --images, or train on boxes and names alone with --backbone none."
+            "Give their folder or zip file with --images."
         )
     return albums[present.index(max(present))]
 
@@ -105,28 +168,31 @@ def find_pictures(
     """Where the pictures are, and each one's digest. Missing ones are named together."""
     album = find_album(file_names, places, digests)
     found = {name: digest for name in file_names if (digest := album.digest(name, digests))}
-    if missing := [name for name in file_names if name not in found]:
-        raise UserError(
-            f"{len(missing):,} of {len(file_names):,} pictures cannot be opened in {album.path}: {listing(missing)}. "
-            "Add them, give another folder with --images, or use --backbone none."
-        )
+    if len(found) < len(set(file_names)):
+        album.check(file_names)
     return album, found
 
 
-def remember_places(workspace: Workspace, places: Sequence[Path]) -> None:
-    """Both ways, so that they are found after the workspace has moved, with the pictures or without them."""
-    absolute = [os.path.abspath(place) for place in places]  # noqa: PTH100 - links are left as they are
-    near = [os.path.relpath(place, workspace.root) for place in absolute if Path(place).drive == workspace.root.drive]
-    write_manifest(workspace.root / PLACES, {"places": absolute + near})
+def picture_sizes(album: Album, file_names: Sequence[str]) -> dict[str, tuple[int, int]]:
+    sizes = {}
+    try:
+        for name in file_names:
+            with album.file(name) as file:
+                sizes[name] = upright_size(file)
+    except Exception:
+        album.check(file_names)
+        raise
+    return sizes
 
 
-def picture_places(workspace: Workspace, images: str | Path | None) -> list[Path]:
-    """`images` if it is given, else where `extract-rois` looked."""
-    if images:
-        return [Path(images).expanduser()]
-    if not (workspace.root / PLACES).exists():
-        raise UserError("The workspace does not say where its pictures are. Give their folder with --images.")
-    return [workspace.root / place for place in read_manifest(workspace.root / PLACES)["places"]]
+@contextmanager
+def naming_bad_pictures(album: Album | None, file_names: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except BadPictures:
+        if album:
+            album.check(file_names)
+        raise
 
 
 def decode(file: IO[bytes] | Path, annotated_size: Sequence[float] = ()) -> "Image":

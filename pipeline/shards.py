@@ -15,6 +15,7 @@ from .tables import Arrays, Table
 MANIFEST = "manifest.json"
 COMMANDS = {
     "corpus": "vlg extract-rois",
+    "detections": "vlg extract-rois",
     "regions": "vlg extract-rois",
     "vectors": "vlg embed",
     "crops": "vlg build-edges",
@@ -120,6 +121,10 @@ class ShardSet:
 
     def digest(self, *tables: type[Table]) -> str:
         return fingerprint([shard.digest(*tables) for shard in self.shards])
+
+    def gathered(self, fact: str) -> list[Any]:
+        """A fact that is a list, over all the shards."""
+        return [item for shard in self.shards for item in shard.facts[fact]]
 
     def is_untouched(self) -> bool:
         """Whether every shard still has the size and time on its receipt."""

@@ -16,7 +16,7 @@ from .errors import UserError, listing
 from .files import FileDigests, fingerprint, read_manifest, write_manifest
 from .hub import model_name, short_name
 from .ragged import Ragged
-from .regions import open_candidates
+from .region_sets import open_candidates
 from .runner import Runner
 from .shards import Shard, ShardSet
 from .tables import Names, Vectors, Words

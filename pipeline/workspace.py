@@ -46,13 +46,7 @@ class Workspace:
         return f"{folder}-{fingerprint(settings)[:6]}"
 
     def is_training(self) -> bool:
-        try:
-            for lock in self.root.glob(f"runs/*/{LOCK}"):
-                with locked(lock.parent):
-                    pass
-        except UserError:
-            return True
-        return False
+        return any(is_locked(lock.parent) for lock in self.root.glob(f"runs/*/{LOCK}"))
 
     @contextmanager
     def writing(self, wait: bool = False) -> Iterator[FileDigests]:
@@ -73,6 +67,14 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
         raise UserError(f"Another vlg command is writing to {folder}. Try again when it has finished.") from None
     with held:
         yield
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with locked(folder):
+            return False
+    except UserError:
+        return True
 
 
 def as_list(given: Sequence[Name]) -> list[Name]:

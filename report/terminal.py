@@ -1,11 +1,15 @@
 """Each command's result as plain text."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import singledispatch
+from os.path import commonpath
 
-from ..model import Ablation, Evaluation, ImportResult, TrainingResult
+from ..model import Ablation, Evaluation, ImportResult, Predictions, Status, TrainingResult
 from ..pipeline import EdgesResult, RegionsResult, VectorsResult
 from .ablation import cells, conditions
+from .explanation import Explanation
+from .page import Report
+from .wording import cautions, edges_text
 
 
 @singledispatch
@@ -23,6 +27,8 @@ def _(result: RegionsResult) -> str:
     if result.untidy:
         lines.append(f"Untidy data: {'; '.join(f'{kind}: {count:,}' for kind, count in result.untidy.items())}.")
     rows = [(name, f"{s.examples:,}", f"{s.ceiling:.2f}%", f"{s.chance:.2f}%") for name, s in result.splits.items()]
+    for split, size in result.official_sizes.items():
+        lines.append(f"{split} has {result.splits[split].examples:,} sentences, and the official split {size:,}.")
     lines.append(_table([("split", "sentences", "ceiling", "chance"), *rows]) if rows else "It has no sentences.")
     return "\n".join(lines)
 
@@ -73,14 +79,9 @@ def _(result: Evaluation) -> str:
     return "\n".join(
         [
             f"Run {result.run} on {result.dataset}. Boxes: {result.boxes}. Category names: {result.names}.",
-            f"Backbone: {result.backbone}. Edges: {_edges(result.edge_types, result.edge_models)}.",
+            f"Backbone: {result.backbone}. Edges: {edges_text(result)}.",
             _table([header, *rows]),
-            *(
-                f"NOT HELD OUT: the run or its ancestors trained on {score.images_trained_on:,} of the "
-                f"{score.images:,} images in {name}."
-                for name, score in result.splits.items()
-                if score.images_trained_on
-            ),
+            *cautions(result),
             *(f"Predictions: {score.predictions}" for score in result.splits.values()),
         ]
     )
@@ -102,8 +103,46 @@ def _(result: Ablation) -> str:
     return "\n".join([_printable(conditions(result)), _table(cells(result)), files])
 
 
-def _edges(types: list[str], models: list[str]) -> str:
-    return (", ".join(types) or "none") + (f" (from {', '.join(dict.fromkeys(models))})" if models else "")
+@describe.register
+def _(result: Predictions) -> str:
+    lines, several = [], len({answer.image for answer in result.predictions}) > 1
+    for answer in result.predictions:
+        found = "nothing was detected"
+        if answer.box:
+            corners = ", ".join(f"{value:.0f}" for value in answer.box)
+            found = f"{answer.name or 'no name'} at x1, y1, x2, y2 = {corners}, score {answer.score:.2f}"
+        lines.append(_printable(f'{f"{answer.image}: " * several}"{answer.phrase}": {found}'))
+    if result.saved:
+        lines.append(f"Drawn in {commonpath(result.saved)}")
+    return "\n".join(lines)
+
+
+@describe.register
+def _(result: Status) -> str:
+    sizes = ", ".join(f"{name} {count:,}" for name, count in result.splits.items())
+    holds = f"{result.dataset} ({sizes or 'no sentences'})" if result.dataset else "no dataset"
+    lines = [_printable(f"{result.workdir} holds {holds}, {_bytes(result.bytes)} in all.")]
+    if result.items:
+        rows = [(item.kind, item.name, _bytes(item.bytes), item.state, item.detail) for item in result.items]
+        lines.append(_table(rows, flush_left={0, 1, 3, 4}))
+    return "\n".join([*lines, f"Next: {result.next}"])
+
+
+@describe.register
+def _(result: Report) -> str:
+    return f"Report: {result.path}"
+
+
+@describe.register
+def _(result: Explanation) -> str:
+    return (
+        _printable(f'"{result.phrase}": {result.name or "no name"}, score {result.score:.2f}')
+        + f"\nDrawn in {result.path}"
+    )
+
+
+def _bytes(count: int) -> str:
+    return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 def _work(count: int, unit: str, verb: str) -> str:
@@ -115,8 +154,10 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    """The first column flush left, the others flush right."""
-    rows = [[_printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
+def _table(rows: Sequence[Sequence[str]], flush_left: Collection[int] = (0,)) -> str:
+    columns = [[_printable(cell) for cell in column] for column in zip(*rows, strict=True)]
+    padded = [
+        [(cell.ljust if number in flush_left else cell.rjust)(max(map(len, column))) for cell in column]
+        for number, column in enumerate(columns)
+    ]
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from helpers import read_refer
 
+from vlg import model
 from vlg.cli import main
 from vlg.pipeline import build_edges, extract_rois
 from vlg.workflows.scenes import COLOURS, KINDS, SIZES, draw_dataset
@@ -60,6 +62,55 @@ def tiny_resnet(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """A random CLIP, saved as sentence-transformers saves the real one."""
+    import torch
+    import transformers
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import CLIPModel
+
+    raw, folder = tmp_path_factory.mktemp("raw-clip"), tmp_path_factory.mktemp("models") / "tiny-clip"
+    characters = string.ascii_letters + string.punctuation
+    tokens = [*characters, *(f"{character}</w>" for character in characters), "<|startoftext|>", "<|endoftext|>"]
+    (raw / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(tokens)}))
+    (raw / "merges.txt").write_text("#version: 0.2\n")
+    tokenizer = transformers.CLIPTokenizer.from_pretrained(raw, model_max_length=77)
+    transformers.CLIPProcessor(transformers.CLIPImageProcessor(), tokenizer).save_pretrained(raw)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ids = {"vocab_size": len(tokens), "bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
+    torch.manual_seed(0)
+    config = transformers.CLIPConfig(text_config=sizes | ids, vision_config=sizes, projection_dim=8)
+    transformers.CLIPModel(config).save_pretrained(raw)
+    SentenceTransformer(modules=[CLIPModel(str(raw))]).save(str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_detector(tmp_path_factory):
+    """A random YOLOS. Its boxes are fair-sized and spread out, so that some land on targets, and it is sure of them."""
+    import torch
+    from transformers import YolosConfig, YolosForObjectDetection, YolosImageProcessor
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    labels = {0: "circle", 1: "blob"}
+    network = YolosForObjectDetection(
+        YolosConfig(**sizes, image_size=[32, 32], num_detection_tokens=12, id2label=labels)
+    )
+    with torch.no_grad():
+        network.vit.embeddings.detection_tokens.normal_()
+        for layer in (*network.bbox_predictor.layers, *network.class_labels_classifier.layers):
+            layer.weight.normal_(std=0.35)
+        network.bbox_predictor.layers[-1].weight[2:] *= 0.1
+        network.bbox_predictor.layers[-1].bias[2:] = -1.4
+        network.class_labels_classifier.layers[-1].bias[-1] = -9
+    folder = tmp_path_factory.mktemp("models") / "tiny-detector"
+    network.save_pretrained(folder)
+    YolosImageProcessor(size={"shortest_edge": 32, "longest_edge": 64}).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def glove(tmp_path_factory):
     """Made-up vectors in Stanford's layout. "leftmost" has one of its own; "lowest" has none."""
     path = tmp_path_factory.mktemp("glove") / "made-up.txt"
@@ -94,6 +145,34 @@ def _prepared(tmp_path_factory, scenes, tiny_resnet, glove):
 def prepared(_prepared, tmp_path):
     """A workspace of the scenes with features and GloVe edges, in more shards than a shuffling window holds."""
     return shutil.copytree(_prepared, tmp_path / "prepared")
+
+
+@pytest.fixture(scope="session")
+def _trained(tmp_path_factory, _prepared, tiny_bert):
+    workdir = shutil.copytree(_prepared, tmp_path_factory.mktemp("trained") / "work")
+    settings = {"encoder": tiny_bert, "epochs": 3, "learning_rate": 1e-3}
+    return Path(model.train(settings=settings, workdir=workdir, precision="fp32").folder)
+
+
+@pytest.fixture
+def trained(_trained, vlg, monkeypatch):
+    """The folder of a run of the default recipe. Its workspace, which tests share, is the one in use."""
+    monkeypatch.setenv("VLG_WORKDIR", str(_trained.parents[1]))
+    return _trained
+
+
+@pytest.fixture
+def scenes_table(own_scenes):
+    """A few of the scenes' sentences, with only their targets."""
+    refs, instances = read_refer(own_scenes)
+    boxes = {annotation["id"]: annotation["bbox"] for annotation in instances["annotations"]}
+    rows = [
+        [f"scene_{ref['image_id']:05d}.png", ref["sentences"][0]["sent"], *boxes[ref["ann_id"]]] for ref in refs[:12]
+    ]
+    (own_scenes / "labels.csv").write_text(
+        "\n".join(["image,phrase,x,y,w,h", *(",".join(map(str, row)) for row in rows)])
+    )
+    return own_scenes / "labels.csv"
 
 
 class Vlg:

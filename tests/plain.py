@@ -61,6 +61,7 @@ class PlainEmbeddings(nn.Module):
         super().__init__()
         shape, width = architecture.encoder, architecture.encoder.width
         self.tags, self.frequencies = architecture.tags, architecture.geometry_frequencies
+        self.smooth = architecture.smooth_geometry
         self.words = nn.Embedding(shape.vocabulary, width)
         self.positions = nn.Embedding(shape.positions, width)
         self.segments = nn.Embedding(3, width)
@@ -76,7 +77,8 @@ class PlainEmbeddings(nn.Module):
         """-> [B, N, H] nodes; [B, N] masks of the real nodes and of the regions."""
         x1, y1, x2, y2 = batch.boxes[batch.region_mask].unbind(-1)
         coordinates = 100 * torch.stack([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1], dim=-1)
-        angles = coordinates[..., None] / 1000 ** (torch.arange(self.frequencies, device=x1.device) / self.frequencies)
+        steps = torch.arange(self.frequencies, device=x1.device) / self.frequencies
+        angles = coordinates[..., None] / (15 * (100 / 15) ** steps if self.smooth else 1000**steps)
         geometry = torch.cat([angles.sin(), angles.cos()], dim=-1).flatten(-2)
         described = self.region(self.dropout(torch.cat([geometry, batch.features[batch.region_mask]], dim=-1))).relu()
         visual = batch.boxes.new_zeros(*batch.region_mask.shape, described.shape[1])

@@ -1,6 +1,4 @@
 import gzip
-import json
-import string
 import subprocess
 import sys
 from itertools import islice
@@ -24,29 +22,6 @@ from vlg.pipeline.words import split_words, vector_key
 from vlg.pipeline.workspace import Workspace
 
 ODD_SENTENCES = ["The LEFTMOST hot-dog, xyzzy", "", "end \x00 café [SEP]"]
-
-
-@pytest.fixture(scope="session")
-def tiny_clip(tmp_path_factory):
-    """A random CLIP, saved as sentence-transformers saves the real one."""
-    import transformers
-    from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.modules import CLIPModel
-
-    raw, folder = tmp_path_factory.mktemp("raw-clip"), tmp_path_factory.mktemp("models") / "tiny-clip"
-    characters = string.ascii_letters + string.punctuation
-    tokens = [*characters, *(f"{character}</w>" for character in characters), "<|startoftext|>", "<|endoftext|>"]
-    (raw / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(tokens)}))
-    (raw / "merges.txt").write_text("#version: 0.2\n")
-    tokenizer = transformers.CLIPTokenizer.from_pretrained(raw, model_max_length=77)
-    transformers.CLIPProcessor(transformers.CLIPImageProcessor(), tokenizer).save_pretrained(raw)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    ids = {"vocab_size": len(tokens), "bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
-    torch.manual_seed(0)
-    config = transformers.CLIPConfig(text_config=sizes | ids, vision_config=sizes, projection_dim=8)
-    transformers.CLIPModel(config).save_pretrained(raw)
-    SentenceTransformer(modules=[CLIPModel(str(raw))]).save(str(folder))
-    return folder
 
 
 @pytest.fixture

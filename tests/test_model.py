@@ -28,7 +28,7 @@ VARIANTS = RECIPES | {
 def test_outputs_and_gradients_match_the_plain_model(name, seed, feature_width, monkeypatch):
     monkeypatch.setattr(pair_ops, "VALUES_PER_THREAD", 2**13)  # several slices, of several blocks
     monkeypatch.setattr(pair_ops, "BLOCK_ROWS", 16)
-    recipe = replace(VARIANTS[name], dropout=0.0)
+    recipe = replace(VARIANTS[name], dropout=0.0, box_jitter=0.0)
     model = random_model(recipe, TINY, feature_width, edge_channels=5 if "glove" in name else 1, seed=seed)
     # In float32, rounding tips an occasional ReLU or edge gate over, and the gradients jump.
     plain, samples = plain_copy(model).double(), random_samples(model.double(), 9, seed)
@@ -87,7 +87,7 @@ def test_encoder_matches_transformers_bert():
 
 
 def test_default_graph_starts_silent_and_can_still_learn(tiny_bert):
-    recipe = replace(RECIPES["default"], dropout=0.0)
+    recipe = replace(RECIPES["default"], dropout=0.0, box_jitter=0.0)
     model = new_model(recipe, start_from_bert(str(tiny_bert)), 6, 1)
     without = new_model(replace(recipe, graph="none"), start_from_bert(str(tiny_bert)), 6, 0)
     without.load_state_dict(model.state_dict(), strict=False)
@@ -113,7 +113,7 @@ def test_training_only_used_word_rows_changes_neither_outputs_nor_checkpoints():
 
 @pytest.mark.parametrize("name", ["default", "glove-input-mask", "gated"])
 def test_bfloat16_follows_float32(name):
-    model = random_model(replace(VARIANTS[name], dropout=0.0))
+    model = random_model(replace(VARIANTS[name], dropout=0.0, box_jitter=0.0))
     batch = collate(random_samples(model, 8))
 
     def run(precision):

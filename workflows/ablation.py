@@ -16,7 +16,7 @@ from ..pipeline.edge_types import edge_type
 from ..pipeline.errors import listing
 from ..pipeline.files import fingerprint, write_manifest
 from ..pipeline.progress import log
-from ..pipeline.regions import open_regions
+from ..pipeline.region_sets import open_regions
 from ..pipeline.shards import ShardSet
 from ..pipeline.workspace import Workspace, as_list
 from ..report.ablation import write_ablation

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..model import Evaluation, evaluate, train
@@ -9,6 +10,7 @@ from ..pipeline import build_edges, extract_rois
 from ..pipeline.files import atomically
 from ..pipeline.progress import log
 from ..report import describe
+from .reporting import report
 
 SCENES = {"train": 600, "val": 60, "test": 100}
 BACKBONE = "timm/resnet18.a1_in1k"
@@ -16,7 +18,18 @@ WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SETTINGS = {"encoder": "google/bert_uncased_L-2_H-128_A-2", "learning_rate": "1e-3", "epochs": "4"}
 
 
-def demo(*, workdir: str | Path | None = None, device: str = "auto", precision: str = "auto") -> Evaluation:
+@dataclass(frozen=True)
+class Demo(Evaluation):
+    report: str
+    """The path of the page about it."""
+
+
+@describe.register
+def _(result: Demo) -> str:
+    return f"{describe.dispatch(Evaluation)(result)}\nReport: {result.report}"
+
+
+def demo(*, workdir: str | Path | None = None, device: str = "auto", precision: str = "auto") -> Demo:
     """Draw scenes into the workspace, train on them, and score on scenes that played no part in training."""
     from .scenes import SIDE, draw_dataset
 
@@ -49,4 +62,8 @@ def demo(*, workdir: str | Path | None = None, device: str = "auto", precision: 
     log.info(describe(trained))
 
     show("eval", "--split", "test")
-    return evaluate(trained.run, splits=["test"], workdir=workdir, device=device, precision=precision)
+    scored = evaluate(trained.run, splits=["test"], workdir=workdir, device=device, precision=precision)
+
+    show("report", "--split", "test")
+    page = report(run=trained.run, splits=["test"], workdir=workdir, device=device, precision=precision)
+    return Demo(**vars(scored), report=page.path)

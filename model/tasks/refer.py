@@ -83,8 +83,13 @@ LOSSES = {"softmax": softmax_loss, "bce": bce_loss}
 
 def choose(logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """Per example, the best candidate's number and its share of a softmax over the candidates."""
-    rows = _by_example(logits, batch)
-    return rows.argmax(dim=1), rows.softmax(dim=1).amax(dim=1)
+    best, picks = shares(logits, batch).max(dim=1)
+    return picks, best
+
+
+def shares(logits: Tensor, batch: Batch) -> Tensor:
+    """[examples, most K] a softmax over each example's candidates."""
+    return _by_example(logits, batch).softmax(dim=1)
 
 
 def _by_example(values: Tensor, batch: Batch) -> Tensor:

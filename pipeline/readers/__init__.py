@@ -1,28 +1,45 @@
-"""A module per annotation format. Each has `find(data, split_by) -> Source | None` and `read(source) -> Corpus`."""
+"""A module per annotation format. Each has `find(request) -> Source | None` and `read(source) -> Corpus`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from ..corpus import Corpus, Source
+from ..corpus import Corpus, Request, Source
 from ..errors import UserError
-from . import coco, refer
+from . import coco, mdetr, parquet, refer, table
 
-# In order of precedence: a REFER folder holds COCO instances too.
-_READERS = {refer.FORMAT: refer, coco.FORMAT: coco}
+# In order of precedence: the folders of the first three may hold COCO instances too.
+_READERS = {reader.FORMAT: reader for reader in (refer, mdetr, parquet, coco, table)}
 
 
-def find_source(data: Path, split_by: str | None = None) -> Source:
+def find_source(
+    data: str | Path, split_by: str | None = None, images: str | Path | None = None, instances: str | Path | None = None
+) -> Source:
     """Recognise the dataset in a folder or an annotation file."""
-    if not data.exists():
-        raise UserError(f"{data} does not exist. Give a dataset's folder or annotation file.")
-    absolute = Path(os.path.abspath(data))  # noqa: PTH100 - `resolve` would follow a link away from its neighbours
+    request = Request(_existing(data, "a dataset's folder or annotation file"), split_by, None)
+    if instances:
+        request = replace(request, instances=_existing(instances, "COCO's instances file"))
     for reader in _READERS.values():
-        if source := reader.find(absolute, split_by):
+        if source := reader.find(request):
+            if split_by and reader is not refer:
+                raise UserError(f"--split-by chooses among refs(...).p files, and {data} has none. Leave it out.")
+            if request.instances and request.instances not in source.files:
+                raise UserError(f"{data} has boxes of its own. Leave out --instances.")
+            if images:
+                return replace(source, picture_folders=(_existing(images, "the pictures' folder or zip file"),))
             return source
     raise UserError(
-        f"No dataset found in {data}. Give a REFER folder (refs(unc).p beside instances.json) or a COCO instances file."
+        f"No dataset found in {data}. Give a table (CSV, TSV or JSON Lines), a REFER folder (refs(unc).p beside "
+        "instances.json), MDETR's or the Hugging Face parquet files of RefCOCO, or a COCO instances file."
     )
 
 
 def read_corpus(source: Source) -> Corpus:
     return _READERS[source.format].read(source)
+
+
+def _existing(given: str | Path, wanted: str) -> Path:
+    path = Path(given).expanduser()
+    if not path.exists():
+        raise UserError(f"{given} does not exist. Give {wanted}.")
+    return Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow a link away from its neighbours

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from .. import boxes
-from ..corpus import UNNAMED, Corpus, Image, Source
+from ..corpus import UNNAMED, Corpus, Image, Request, Source, checked_text, tidy_boxes
 from ..errors import UserError, blame, listing
 
 FORMAT = "coco"
-MAX_BOXES_PER_IMAGE = 1000  # COCO's fullest picture has 93
 
 
-def find(data: Path, split_by: str | None) -> Source | None:
+def find(request: Request) -> Source | None:
+    data = request.data
     if data.is_dir():
         files = sorted([*data.glob("instances*.json"), *data.glob("annotations/instances*.json")])
         others = sorted([*data.glob("*.json"), *data.glob("annotations/*.json")])
@@ -29,11 +29,9 @@ def find(data: Path, split_by: str | None) -> Source | None:
     if len(files) > 1:
         raise UserError(f"{data} holds several datasets. Give one of: {listing([str(file) for file in files])}.")
     [file] = files
-    if split_by:
-        raise UserError(f"--split-by chooses among refs(...).p files, and {file} has none beside it. Leave it out.")
     root = file.parent.parent if file.parent.name == "annotations" else file.parent
     subset = file.stem.removeprefix("instances_")
-    folders = root / subset, root / "images" / subset, root / "images", root
+    folders = root / subset, root / "images" / subset, root / "images", root, root / f"{subset}.zip"
     return Source(FORMAT, f"{root.name} ({subset})", (file,), folders)
 
 
@@ -52,7 +50,7 @@ def read_instances(path: Path) -> tuple[Corpus, dict[str, list[str]]]:
             coco.createIndex()
     _check_ids(path, coco)
 
-    names = {key: str(category.get("name") or UNNAMED).strip() for key, category in coco.cats.items()}
+    names = {str(key): str(category.get("name") or UNNAMED).strip() for key, category in coco.cats.items()}
     untidy: Counter[str] = Counter()
     images, annotation_ids = [], {}
     for image_id, record in coco.imgs.items():
@@ -60,7 +58,7 @@ def read_instances(path: Path) -> tuple[Corpus, dict[str, list[str]]]:
         with blame(f"{path}, image {image_id}"):
             images.append(_image(record, annotations, names, untidy))
             annotation_ids[image_id] = [text_id(annotation.get("id")) for annotation in annotations]
-    return Corpus(images, +untidy), annotation_ids
+    return Corpus(images, +untidy, names), annotation_ids
 
 
 def text_id(value: object) -> str:
@@ -94,28 +92,17 @@ def _image(record: Any, annotations: list[Any], category_names: dict[Any, str], 
     width, height = float(record["width"]), float(record["height"])
     if not (0 < width < np.inf and 0 < height < np.inf):
         raise ValueError(f"its size is {width:g} x {height:g}")
-    if len(annotations) > MAX_BOXES_PER_IMAGE:
-        raise ValueError(f"it has {len(annotations):,} boxes, and the limit is {MAX_BOXES_PER_IMAGE:,}")
-
-    corners = boxes.from_xywh(np.array([_bbox(annotation) for annotation in annotations]).reshape(-1, 4))
-    clipped = boxes.clip(corners, width, height)
+    xywh = [checked_xywh(annotation.get("bbox"), f"annotation {annotation.get('id')}") for annotation in annotations]
     names = [category_names.get(annotation["category_id"], UNNAMED) for annotation in annotations]
-    "".join([record["id"], *names]).encode()  # fails on half a surrogate pair
-    # x + w is rounded in the file, so a box that ends on the border can pass it by a hair.
-    untidy["boxes clipped to their picture"] += int((abs(clipped - corners) > 0.011).any(axis=1).sum())
-    untidy["boxes under one pixel, kept"] += int((clipped[:, 2:] - clipped[:, :2] < 1).any(axis=1).sum())
-    untidy["boxes with no category name"] += names.count(UNNAMED)
-    return Image(record["id"], str(record["file_name"]), width, height, clipped.astype(np.float32), names)
+    corners = tidy_boxes(boxes.from_xywh(np.array(xywh).reshape(-1, 4)), names, width, height, untidy)
+    return Image(checked_text(record["id"]), str(record["file_name"]), width, height, corners, names)
 
 
-def _bbox(annotation: Any) -> tuple[float, float, float, float]:
+def checked_xywh(box: Any, owner: str) -> tuple[float, float, float, float]:
     try:
-        x, y, width, height = map(float, annotation["bbox"])
+        x, y, width, height = map(float, box)
         if abs(x + y) < np.inf and 0 <= width < np.inf and 0 <= height < np.inf:
             return x, y, width, height
-    except (KeyError, TypeError, ValueError):
+    except (TypeError, ValueError):
         pass
-    raise ValueError(
-        f"annotation {annotation.get('id')} has the bbox {annotation.get('bbox')}, "
-        "where x, y and a width and height of 0 or more are needed"
-    )
+    raise ValueError(f"{owner} has the bbox {box}, where x, y and a width and height of 0 or more are needed")

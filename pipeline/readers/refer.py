@@ -3,11 +3,11 @@
 import pickle
 import re
 from collections import Counter
-from pathlib import Path
 from typing import Any, NoReturn
 
-from ..corpus import Corpus, Example, Image, Source
+from ..corpus import Corpus, Example, Image, Request, Source
 from ..errors import UserError, blame, listing
+from ..pictures import COCO_FOLDERS
 from .coco import read_instances, text_id
 
 FORMAT = "refer"
@@ -15,7 +15,8 @@ INSTANCES = "instances.json"
 _REFS = re.compile(r"refs\((.+)\)\.p", re.IGNORECASE)
 
 
-def find(data: Path, split_by: str | None) -> Source | None:
+def find(request: Request) -> Source | None:
+    data, split_by = request.data, request.split_by
     if data.is_file() and data.name != INSTANCES:
         folder, files = data.parent, [data]
     else:
@@ -36,8 +37,7 @@ def find(data: Path, split_by: str | None) -> Source | None:
     if not (folder / INSTANCES).is_file():
         raise UserError(f"{folder / INSTANCES} is missing. It holds the boxes that {schemes[scheme].name} refers to.")
 
-    inside = "images", "images/mscoco/images/train2014", "images/train2014", "train2014", "."
-    pictures = tuple(root / place for root in (folder, folder.parent) for place in inside)
+    pictures = tuple(root / place for root in (folder, folder.parent) for place in COCO_FOLDERS)
     return Source(FORMAT, f"{folder.name} ({scheme})", (schemes[scheme], folder / INSTANCES), pictures)
 
 
@@ -57,7 +57,7 @@ def read(source: Source) -> Corpus:
     described = [image for image in corpus.images if image.examples]
     if not described:
         raise UserError(f"{refs_path} holds no sentences.")
-    return Corpus(described, corpus.untidy)
+    return Corpus(described, corpus.untidy, corpus.categories)
 
 
 def _add_examples(ref: Any, number: int, images: dict[str, Image], annotation_ids: dict[str, list[str]]) -> None:

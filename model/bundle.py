@@ -1,0 +1,98 @@
+"""What a run needs for a new photograph besides its weights, kept in its folder so that the folder can travel."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from ..pipeline.edge_types import edge_type
+from ..pipeline.errors import UserError, blame
+from ..pipeline.files import FileDigests, atomically, read_manifest, write_manifest
+from ..pipeline.progress import log
+from ..pipeline.vectors import VectorTable, count_strings
+from ..pipeline.workspace import Workspace
+from .data import Data
+from .runs import Run
+
+
+def pack(run: Run, workspace: Workspace, data: Data) -> None:
+    """Models from a hub are known by name. Those from the user's own files are copied."""
+    sources = data.sources()
+    regions, detector = sources["regions"], sources["regions"].get("detector")
+    models = [(regions["backbone"], regions["backbone_digest"])]
+    models += [(detector["name"], detector["digest"])] if detector else []
+    for edges in sources["edges"]:
+        if (kind := edge_type(edges["type"])).vectors and not kind.shuffled:
+            models.append((edges["model"], edges["model_digest"]))
+            _save_vectors(run, workspace, kind.vectors, edges["model_digest"])
+    for name, digest in models:
+        if Path(name).is_absolute():
+            _copy_model(run, workspace, Path(name), digest)
+    write_manifest(run.folder / "names.json", {"names": sorted(count_strings(data.corpus, data.regions)[1])})
+
+
+def model_of(run: Run, name: str, digest: str) -> str:
+    """The run's own copy of a model, or else its hub name."""
+    if copies := [copy for copy in (run.folder / "models").glob("*/*") if copy.parent.name == digest]:
+        return str(copies[0])
+    if Path(name).is_absolute() and FileDigests().of_model(name) != digest:
+        raise UserError(f"The run {run.name} was trained with {name}, which is gone or has changed. Put it back.")
+    return name
+
+
+def known_names(run: Run) -> list[str]:
+    """The category names in its training data."""
+    return read_manifest(run.folder / "names.json")["names"]
+
+
+def known_vectors(run: Run, digest: str) -> dict[str, np.ndarray]:
+    """Those of the training data's words and names, so that most phrases need no word model."""
+    from safetensors import safe_open
+
+    path = _vectors_path(run, digest)
+    if not path.exists():
+        return {}
+    with blame(f"Cannot read {path}", "Restore it, or delete it."), safe_open(path, "np") as file:
+        return dict(zip(json.loads(file.metadata()["strings"]), file.get_tensor("vectors"), strict=True))
+
+
+def _vectors_path(run: Run, digest: str) -> Path:
+    return run.folder / "vectors" / f"{digest.replace('/', '--')}.safetensors"
+
+
+def _save_vectors(run: Run, workspace: Workspace, kind: str, digest: str) -> None:
+    from safetensors.numpy import save_file
+
+    for cache in workspace.sets("vectors"):
+        if (cache.settings["type"], cache.model_digest) == (kind, digest):
+            strings = cache.gathered("strings")
+            with atomically(_vectors_path(run, digest)) as partial, blame(f"Cannot write in {run.folder}"):
+                vectors = VectorTable(cache.shards).look_up(strings)
+                save_file({"vectors": vectors}, partial, {"strings": json.dumps(strings)})
+
+
+def _copy_model(run: Run, workspace: Workspace, path: Path, digest: str) -> None:
+    """The workspace holds one copy, and its runs hard links to that."""
+    shared = workspace.root / "models" / digest
+    if not shared.exists():
+        with FileDigests(workspace.root / "digests.json") as digests:
+            if digests.of_model(str(path)) != digest:
+                log.info("%s is gone or has changed, so this run will not be able to read new photographs.", path)
+                return
+        with atomically(shared / path.name) as partial:
+            if path.is_dir():
+                shutil.copytree(path, partial, ignore=shutil.ignore_patterns(".*"), copy_function=shutil.copyfile)
+            else:
+                shutil.copyfile(path, partial)
+    if not (own := run.folder / "models" / digest).exists():
+        with atomically(own) as partial:
+            shutil.copytree(shared, partial, copy_function=_link)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # not every file system has hard links
+        shutil.copyfile(source, target)

@@ -1,0 +1,73 @@
+"""The options of `extract-rois`, and which go together."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import UserError, listing
+from .region_sets import ANNOTATED
+
+IMAGE_SIZES = range(32, 2049)
+NO_BACKBONE, IMPORTED, DETECT = "none", "imported", "detect"
+
+
+@dataclass(frozen=True)
+class RegionOptions:
+    """The options that decide what a region set holds, as they were given."""
+
+    images: str | Path | None
+    backbone: str | None
+    image_size: int | None
+    boxes: str | Path | None
+    detector: str | Path | None
+    detector_size: int | None
+    min_score: float | None
+    features: list[str | Path]
+    instances: str | Path | None
+    split_by: str | None
+
+    def checked_boxes(self, default: str) -> str:
+        for option, size in (("--image-size", self.image_size), ("--detector-size", self.detector_size)):
+            if size is not None and size not in IMAGE_SIZES:
+                raise UserError(f"{option} must be from {IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]} pixels, not {size}.")
+        if self.min_score is not None and not 0 <= self.min_score <= 1:
+            raise UserError(f"--min-score must be from 0 to 1, not {self.min_score}.")
+        if self.features:
+            self._refuse("--features brings its own boxes and features", "boxes", "backbone", "image_size", *_DETECTING)
+            return IMPORTED
+        boxes = str(self.boxes or (DETECT if self.detector else default))
+        if boxes.lower() == ANNOTATED:
+            self._refuse("The boxes are the annotated ones", *_DETECTING)
+        elif boxes.lower() != DETECT:
+            self._refuse("The boxes come from a file", "detector", "detector_size")
+            if not Path(boxes).expanduser().is_file():
+                raise UserError(f"--boxes takes annotated, detect or a file of detections, and there is no {boxes}.")
+            if Path(boxes).suffix.lower() == ".tsv":
+                raise UserError(f"Give ready-made features such as {boxes} with --features.")
+            return boxes
+        return boxes.lower()
+
+    def command(self, data: str | Path) -> str:
+        """A command that repeats this one from any folder."""
+
+        def anywhere(value: object) -> str:
+            path = Path(str(value)).expanduser()
+            return os.path.abspath(path) if path.exists() else str(value)  # noqa: PTH100 - links are left as they are
+
+        words = ["vlg", "extract-rois", anywhere(data)]
+        for key, given in vars(self).items():
+            for value in given if isinstance(given, list) else [given] * (given is not None):
+                words += [_option(key), str(value) if value in (ANNOTATED, DETECT, NO_BACKBONE) else anywhere(value)]
+        return shlex.join(words)
+
+    def _refuse(self, reason: str, *keys: str) -> None:
+        if given := [_option(key) for key in keys if getattr(self, key) is not None]:
+            raise UserError(f"{reason}. Leave out {listing(given)}.")
+
+
+_DETECTING = "detector", "detector_size", "min_score"
+
+
+def _option(key: str) -> str:
+    return "--" + key.replace("_", "-")

@@ -1,0 +1,36 @@
+"""Split a dataset that has no splits, by image, so that adding pictures moves none."""
+
+from dataclasses import replace
+
+from .corpus import UNSPLIT, Image
+from .files import DIGEST_LENGTH, fingerprint
+from .shards import ShardSet
+
+SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
+
+
+def assign_splits(images: list[Image], previous: ShardSet | None) -> bool:
+    """Give unsplit examples a split, in place. Returns whether there were any."""
+    if not any(example.split == UNSPLIT for image in images for example in image.examples):
+        return False
+    shards = previous.shards if previous and previous.settings.get("split_by_vlg") else []
+    before = {image_id: split for s in shards for split in s.facts["splits"] for image_id in s.facts["image_ids"]}
+    draws = {image.id: int(fingerprint("split", image.id), 16) / 16**DIGEST_LENGTH for image in images}
+    splits = {image_id: before.get(image_id) or _split_at(draw) for image_id, draw in draws.items()}
+    # Chance may leave a handful of pictures with no train or no val, and training needs both.
+    new = sorted(draws.keys() - before.keys(), key=draws.__getitem__)
+    if new and "train" not in splits.values():
+        splits[new.pop(0)] = "train"
+    if new and len(images) > 1 and "val" not in splits.values():
+        spare = [image_id for image_id in new if splits[image_id] != "train" or [*splits.values()].count("train") > 1]
+        splits |= dict.fromkeys(spare[-1:], "val")
+    for image in images:
+        image.examples[:] = [replace(example, split=splits[image.id]) for example in image.examples]
+    return True
+
+
+def _split_at(draw: float) -> str:
+    for split, share in SHARES.items():
+        if (draw := draw - share) < 0:
+            return split
+    return "train"
