@@ -72,9 +72,9 @@ def extract_rois(
         raise UserError(f"--shard-size must be at least 1, not {shard_size}.")
     workspace, source = Workspace(workdir), find_source(data, split_by, images, instances)
     boxes = choices.checked_boxes(source.default_boxes)
-    backbone = IMPORTED if features else NO_BACKBONE if str(backbone).lower() == NO_BACKBONE else None
-    has_pixels = backbone is None
-    backbone = backbone or model_name(choices.backbone or DEFAULT_BACKBONE)
+    backbone = IMPORTED if features else str(backbone or DEFAULT_BACKBONE)
+    has_pixels = not features and backbone.lower() != NO_BACKBONE
+    backbone = model_name(backbone) if has_pixels else backbone.lower()
 
     with workspace.writing() as digests:
         corpus = ingest(workspace, source, digests, store, shard_size)

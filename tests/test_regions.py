@@ -50,6 +50,11 @@ def test_the_default_backbone_matches_plain_fast_rcnn(shape, scaled):
     np.testing.assert_allclose(features, expected, rtol=2e-3, atol=1e-3)
 
 
+def test_the_default_backbone_is_used_when_none_is_named(vlg, scenes_table):
+    result = vlg.json("extract-rois", scenes_table, "--boxes", "annotated", "--image-size", 32)
+    assert (result["name"], result["feature_width"]) == ("resnet50.a1_in1k-32", 2048)
+
+
 def tiny_timm(name):
     return lambda folder: save_for_hf(timm.create_model(name), folder, safe_serialization=True)
 
