@@ -2,23 +2,29 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow lint benchmark
+.PHONY: install demo test test-slow browser lint benchmark
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
 demo: $(INSTALLED)
 	$(BIN)/vlg demo
 
-test: lint
+test: lint browser
 	$(BIN)/pytest
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+# The page of `vlg serve` is tested in Chromium. CI installs it; elsewhere that test is skipped without it.
+browser:
+ifeq ($(CI),true)
+	command -v chromium || (apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium)
+endif
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -112,7 +112,7 @@ def test_a_checkpoint_that_is_not_understood_is_refused(vlg, authors, tmp_path, 
 
 def test_an_imported_run_is_a_starting_point_but_is_not_scored_on_other_features(vlg, authors, prepared):
     vlg.json("import-checkpoint", authors(lambda state: state), "--workdir", prepared)
-    assert "authors' region features" in vlg.error("eval", "--run", "checkpoint", "--workdir", prepared)
+    assert "authors' 2,048-wide region features" in vlg.error("eval", "--run", "checkpoint", "--workdir", prepared)
     result = vlg.json(
         "train", "--set=init=checkpoint", "--set=steps=1", "--set=learning_rate=1e-9", "--workdir", prepared
     )

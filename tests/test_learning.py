@@ -10,9 +10,9 @@ pytestmark = pytest.mark.slow
 def test_the_demo_learns_its_scenes_and_prints_commands_that_work(vlg, tmp_path):
     output = vlg.text("demo", "--workdir", tmp_path / "a demo")
     commands = [shlex.split(line)[2:] for line in output.splitlines() if line.startswith("$ vlg")]
-    extracted, connected, trained, scored = (vlg.json(*command) for command in commands)
+    extracted, connected, trained, scored, page = (vlg.json(*command) for command in commands)
     assert extracted["extracted_images"] == connected["built_examples"] == 0
-    assert trained["run"] == scored["run"] and scored["run"] in output
+    assert trained["run"] == scored["run"] and scored["run"] in output and page["path"] in output
     assert scored["splits"]["test"]["accuracy"] >= 90
 
 

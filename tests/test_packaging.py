@@ -13,7 +13,6 @@ def test_the_wheel_holds_every_module_under_the_one_name(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, tree], check=True)
     [wheel] = tmp_path.glob("*.whl")
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    sources = [
-        file for folder in ("model", "pipeline", "report", "workflows") for file in (ROOT / folder).rglob("*.py")
-    ]
+    folders = "model", "pipeline", "report", "workflows"
+    sources = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in (".py", ".html")]
     assert packed == {"vlg/cli.py", *(f"vlg/{file.relative_to(ROOT).as_posix()}" for file in sources)}

@@ -135,7 +135,9 @@ def test_a_precision_that_is_asked_for_is_not_answered_from_another(extract):
 def test_missing_and_broken_pictures_are_named_and_finished_shards_kept(extract, vlg, own_scenes, scenes):
     for number in (4, 31):
         (own_scenes / f"images/scene_{number:05d}.png").unlink()
-    assert "scene_00004.png, scene_00031.png" in extract(run=vlg.error)
+    assert "scene_00004.png (missing), scene_00031.png (missing)" in extract(run=vlg.error)
+    (own_scenes / "images/scene_00004.png").write_text("a note")
+    assert "scene_00004.png (not a picture), scene_00031.png (missing)" in extract(run=vlg.error)
 
     shutil.copy(scenes / "images/scene_00031.png", own_scenes / "images")
     (own_scenes / "images/scene_00004.png").write_bytes((scenes / "images/scene_00004.png").read_bytes()[:200])

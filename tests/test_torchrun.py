@@ -24,6 +24,7 @@ def test_two_ranks_train_as_one_process_does(vlg, prepared, tiny_bert, loss):
     examples = split_sizes(Workspace(prepared).corpus())["train"]
     batch_size = next(size for size in range(examples - 1, 1, -1) if examples % size == 1 and size % 2)
     settings = f"encoder={tiny_bert}", f"loss={loss}", f"batch_size={batch_size}", "epochs=1", "learning_rate=1e-3"
+    settings += ("box_jitter=0",)  # each process draws its own noise
     train = "train", *(f"--set={setting}" for setting in settings), "--precision=fp32", "--workdir", prepared
     alone, together = vlg.json(*train, "--run", "alone"), on_two_ranks(*train, "--run", "together")
 
