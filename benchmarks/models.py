@@ -26,7 +26,7 @@ from .inputs import FEATURE_WIDTH
 RECIPE = RECIPES["clip-output-mask"]
 ENCODERS = {"paper size": BERT_BASE_6, "2-layer": BERT_TINY}
 AUTHORS_BATCH = 16  # four are accumulated into a step
-WARM_UP = {"cpu": 1, "cuda": 20}  # untimed steps
+WARM_UP = {"cpu": 2, "cuda": 20}  # untimed steps
 
 
 def native_bfloat16(device):

@@ -7,6 +7,7 @@ from torch.nn import functional
 from .architecture import Architecture
 from .batch import Batch
 from .dropout import Dropout
+from .linear import Linear
 
 VALUES_PER_FREQUENCY = 8  # a sine and a cosine for each of a box's four numbers
 PAPER_SCALES, SMOOTH_SCALES = (1, 1000), (15, 100)  # percent of the image per radian
@@ -39,10 +40,10 @@ class Embeddings(nn.Module):
         self.segments = _table(SEGMENTS, shape.width)
         self.region_word = _table(1, shape.width)  # stands where a region's word would
         self.end_word = _table(1, shape.width)
-        self.geometry = nn.Linear(VALUES_PER_FREQUENCY * self.frequencies, shape.width)
+        self.geometry = Linear(VALUES_PER_FREQUENCY * self.frequencies, shape.width)
         self.appearance = None
         if architecture.feature_width:
-            self.appearance = nn.Linear(architecture.feature_width, shape.width, bias=False)
+            self.appearance = Linear(architecture.feature_width, shape.width, bias=False)
         self.text_visual_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
         self.region_visual_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
         self.norm = nn.LayerNorm(shape.width, shape.norm_epsilon)

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from .architecture import EncoderShape
 from .dropout import Dropout
+from .linear import Linear
 from .packing import Rectangles
 
 
@@ -32,11 +33,11 @@ class Layer(nn.Module):
     def __init__(self, shape: EncoderShape, dropout: float) -> None:
         super().__init__()
         self.heads = shape.heads
-        self.query_key_value = nn.Linear(shape.width, 3 * shape.width)
-        self.attention_output = nn.Linear(shape.width, shape.width)
+        self.query_key_value = Linear(shape.width, 3 * shape.width)
+        self.attention_output = Linear(shape.width, shape.width)
         self.attention_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
-        self.expand = nn.Linear(shape.width, shape.feed_forward_width)
-        self.contract = nn.Linear(shape.feed_forward_width, shape.width)
+        self.expand = Linear(shape.width, shape.feed_forward_width)
+        self.contract = Linear(shape.feed_forward_width, shape.width)
         self.output_norm = nn.LayerNorm(shape.width, shape.norm_epsilon)
         self.dropout = Dropout(dropout)
 

@@ -4,9 +4,10 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 
 from .architecture import EncoderShape, GraphShape
+from .linear import Linear, linear
 from .packing import Pairs
 from .pair_ops import pair_means, pair_outputs
 
@@ -20,7 +21,7 @@ class Graph(nn.Module):
         self.edge_input = nn.Linear(shape.edge_channels, shape.edge_width)
 
     def add_outputs(self, node_width: int, encoder: EncoderShape) -> None:
-        self.node_output = nn.Linear(node_width, encoder.width, bias=False)
+        self.node_output = Linear(node_width, encoder.width, bias=False)
         self.mask_output = nn.Linear(self.shape.edge_width, encoder.heads) if self.shape.mask_layers else None
 
     def start_at_zero(self) -> None:

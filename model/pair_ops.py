@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .linear import linear
 from .packing import Pairs
 
 VALUES_PER_THREAD = 2**19  # in one slice of a hidden layer
@@ -78,7 +79,7 @@ class _Outputs(torch.autograd.Function):
 
         def at_outer(rows: slice, outer: Tensor) -> Tensor:
             at_last.append(_outer_sum(gradients[0][rows], outer))
-            return gradients[0][rows] @ last
+            return linear(gradients[0][rows], last.T)
 
         return *_backward(ctx, at_outer), torch.stack(at_last).sum(dim=0)
 
@@ -101,7 +102,7 @@ def _forward(ctx: Any, pairs: Pairs, inputs: tuple[Tensor, ...], then: Callable[
     outer = torch.empty_like(inner)
     for rows in _slices(inner):
         inner[rows].addmm_(edges[rows], from_edges.T).relu_()
-        then(rows, torch.mm(inner[rows], second.T, out=outer[rows]).relu_())
+        then(rows, torch.clamp(linear(inner[rows], second), min=0, out=outer[rows]))
     ctx.save_for_backward(inner, outer, *inputs[1:])
     return outer
 
@@ -114,7 +115,7 @@ def _backward(ctx: Any, at_outer_of: Callable[[slice, Tensor], Tensor]) -> tuple
         at_outer = at_outer_of(rows, outer[rows])
         _through_relu(at_outer, outer[rows], out=at_outer)
         at_second.append(_outer_sum(at_outer, inner[rows]))
-        at_inner = _through_relu(at_outer @ second, inner[rows], out=inner[rows])  # `inner` has served its purpose
+        at_inner = _through_relu(linear(at_outer, second.T), inner[rows], out=inner[rows])  # `inner` is done with
         at_from_edges.append(_outer_sum(edges[rows], at_inner))
         if at_edges is not None:
             torch.mm(at_inner, from_edges, out=at_edges[rows])

@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from ..pipeline.errors import UserError
-from ..pipeline.heap import trimming
+from ..pipeline.heap import forget_old_kernels, trimming
 from ..pipeline.ragged import offsets_of, ranges
 from .batch import MAX_STRETCH, Batch, collate
 from .data import Data
@@ -97,6 +97,7 @@ class Stream(Dataset[Parcel | UserError]):
 
     def batches(self, steps: Sequence[int], workers: int = 0, start_method: str | None = None) -> Generator[Batch]:
         """Those batches on the device. From this call on, `workers` processes or else one thread make them ahead."""
+        forget_old_kernels()
         made = self._made_in_workers(steps, workers, start_method) if workers else self._made_in_thread(steps)
         return trimming(made)
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 SECONDS_BETWEEN_CHECKS = 10
 TOLERATED_GROWTH = 1.05
+KERNELS_KEPT = 48
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from malloc.h
 
 Step = TypeVar("Step")
@@ -26,6 +27,14 @@ def keep_freed_memory() -> None:
         _glibc.mallopt(_MMAP_MAX, 0)
         _glibc.mallopt(_ARENA_MAX, 1)  # other threads' arenas unmap their memory regardless
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages; torch reads it when it first allocates
+
+
+def forget_old_kernels() -> None:
+    """oneDNN keeps a kernel for each of the last 1,024 shapes. Packed batches never repeat one, and the kernels' small
+    allocations split the holes that large tensors need, so every step would fault in new memory.
+    """
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # read at oneDNN's first use
+        os.environ.setdefault(cache, str(KERNELS_KEPT))
 
 
 def trimming(steps: Iterable[Step]) -> Generator[Step]:
