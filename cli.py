@@ -21,12 +21,12 @@ class _Stderr(logging.Handler):
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="vlg")
 def main() -> None:
-    """Teach a model to point at the object that a phrase describes.
+    """Teach a model to point at the object that a phrase describes, or to caption, find and answer about pictures.
 
     \b
     The steps, in order:
       vlg extract-rois DATA
-      vlg build-edges --type clip
+      vlg build-edges --type clip    (only for pointing)
       vlg train
       vlg eval
       vlg predict PHOTO "the dog on the left"
@@ -69,7 +69,7 @@ def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[
                 click.echo("\nStopped. The same command carries on from what was last saved.", err=True)
                 sys.exit(130)
             if leads and result is not None:
-                click.echo(json.dumps(dataclasses.asdict(result)) if as_json else describe(result))
+                click.echo(json.dumps(result, default=dataclasses.asdict) if as_json else describe(result))
 
         made = main.command(name)(run)
         made.params += [
@@ -107,6 +107,13 @@ splits = click.option("--split", "splits", metavar="NAME", multiple=True, help="
 exclude_images = click.option(
     "--exclude-images", metavar="DATA:SPLIT", multiple=True, help="Train on none of that split's images. Repeatable."
 )
+TASKS = "refer", "pretrain", "retrieval", "vqa", "gqa", "nlvr2", "caption"
+beams = click.option("--beams", type=int, metavar="N", help="For captions. 1 is greedy.  [default: 5]")
+sample = click.option("--sample", is_flag=True, help="Draw each word of a caption at random.")
+constrained = click.option("--constrained", is_flag=True, help="Make detected names appear in each caption.")
+metrics = click.option(
+    "--metric", "metrics", type=click.Choice(["meteor", "spice"]), multiple=True, help="Add a score that needs Java."
+)
 word_model = click.option(
     "--model",
     metavar="NAME|PATH",
@@ -128,7 +135,7 @@ word_precision = click.option(
 @click.option(
     "--boxes",
     metavar="annotated|detect|FILE",
-    help="The candidates. FILE is COCO results or MAttNet detections.  [default: detect for a table, else annotated]",
+    help="The candidates. FILE is COCO results or MAttNet detections.  [default: annotated, if all objects are]",
 )
 @detector
 @click.option(
@@ -136,7 +143,7 @@ word_precision = click.option(
 )
 @click.option("--min-score", type=float, metavar="0..1", help="Keep detections at least this sure.  [default: 0.5]")
 @click.option("--features", metavar="TSV", multiple=True, help="Ready-made boxes and features, in place of extracting.")
-@click.option("--instances", metavar="FILE", help="COCO's instances, for MDETR and parquet data, if not near DATA.")
+@click.option("--instances", metavar="FILE", help="COCO's instances, for data with no boxes, if not near DATA.")
 @click.option("--split-by", metavar="unc|umd|...", help="REFER's split scheme, if DATA has several.")
 @click.option("--store", metavar="hdf5|zarr|URL", help="A URL such as s3://bucket/prefix means Zarr.  [default: hdf5]")
 @click.option("--shard-size", type=click.IntRange(min=1), metavar="N", help="Images per new shard.  [default: 256]")
@@ -147,7 +154,8 @@ def extract_rois(**options: Any) -> object:
     """Read a dataset, and cache features for its boxes.
 
     DATA is a table of image, phrase and box (CSV, TSV or JSON Lines); RefCOCO, RefCOCO+ or RefCOCOg as a REFER folder,
-    MDETR's JSON or Hugging Face parquet; or a COCO instances file.
+    MDETR's JSON or Hugging Face parquet; or the folder or a file of COCO, nocaps, Karpathy's splits, Flickr8k,
+    Flickr30k, VQA v2, GQA or NLVR2.
     """
     from .pipeline import extract_rois
 
@@ -212,11 +220,13 @@ settings = click.option(
 
 
 @command("train")
+@click.option("--task", type=click.Choice(TASKS), help="[default: the data's usual one]")
 @click.option("--recipe", metavar="NAME|FILE", help="default, baseline, clip-output-mask, ..., or a YAML file.")
 @settings
 @click.option("--run", metavar="NAME", help="[default: a name that follows from the recipe and the data]")
 @regions
 @click.option("--edges", metavar="NAME", multiple=True, help="The edge set, if several fit. Repeat it to combine sets.")
+@click.option("--also", metavar="WORKDIR", multiple=True, help="Pre-train on that workspace's data too. Repeatable.")
 @exclude_images
 @device
 @precision
@@ -233,6 +243,11 @@ def train(**options: Any) -> object:
 @trained_run
 @splits
 @regions
+@beams
+@sample
+@constrained
+@metrics
+@click.option("--shortlist", type=int, metavar="N", help="For retrieval: rerank N per query.  [default: all pairs]")
 @device
 @precision
 @workers
@@ -241,6 +256,49 @@ def evaluate(**options: Any) -> object:
     from .model import evaluate
 
     return evaluate(**options)
+
+
+@command("score")
+@click.argument("predictions")
+@click.argument("references")
+@click.option("--task", type=click.Choice(TASKS[2:]), required=True)
+@metrics
+def score(workdir: str | None = None, **options: Any) -> object:
+    """Score any system's result file.
+
+    PREDICTIONS is in the benchmark's submission format, and REFERENCES is its file of annotations.
+    """
+    from .model import score
+
+    return score(**options)
+
+
+@command("search")
+@click.argument("query")
+@click.option("--top", type=int, metavar="N", help="How many to list.  [default: 10]")
+@trained_run
+@regions
+@device
+@precision
+def search(**options: Any) -> object:
+    """Rank the workspace's pictures for a sentence, with a retrieval run."""
+    from .workflows import search
+
+    return search(**options)
+
+
+@command("plot-features")
+@click.option("--run", "runs", metavar="NAME|PATH", multiple=True, help="Repeatable.  [default: the run last trained]")
+@click.option("--split", metavar="NAME", help="[default: val]")
+@click.option("--out", metavar="FILE.png", help="[default: in the workspace]")
+@regions
+@device
+@precision
+def plot_features(**options: Any) -> object:
+    """Draw an OSCAR run's word and region features, with and without tags."""
+    from .workflows import plot_features
+
+    return plot_features(**options)
 
 
 @command("ablate")
@@ -280,13 +338,18 @@ def ablate(recipes: tuple[str, ...] = (), more: tuple[str, ...] = (), **options:
 @boxes
 @detector
 @click.option("--images", metavar="DIR|ZIP", help="A table's pictures, if they are not beside it.")
+@click.option("--second-image", metavar="FILE", help="For NLVR2: the picture on the right.")
+@click.option("--include", metavar="WORDS", multiple=True, help="What a caption must say. Repeatable.")
+@beams
+@sample
+@constrained
 @device
 @precision
 def predict(**options: Any) -> object:
-    """Point at what each phrase describes in a photograph.
+    """Point at what phrases describe in a photograph, answer questions about it, or caption it.
 
-    IMAGE is a picture, or a table (CSV, TSV or JSON Lines) with the columns image and phrase. Candidates are detected
-    unless they are given.
+    The run decides which. IMAGE is a picture. For pointing it may be a table (CSV, TSV or JSON Lines) with the columns
+    image and phrase, and for the other tasks a folder. Boxes are detected unless they are given.
     """
     from .workflows import predict
 
@@ -360,15 +423,18 @@ def explain(**options: Any) -> object:
 @click.argument("checkpoint")
 @click.option("--config", metavar="FILE", help="The YAML it was trained with.  [default: the one beside it]")
 @click.option("--tokenizer", metavar="NAME|DIR", help="[default: the vocab.txt beside it, else bert-base-uncased]")
+@click.option("--task", type=click.Choice(TASKS[1:]), help="For OSCAR.  [default: the one in its config.json]")
+@click.option("--answers", metavar="FILE", help="For VQA and GQA: the authors' label2ans pickle, JSON or a text file.")
 @click.option("--run", metavar="NAME", help="[default: the file's name]")
 def import_checkpoint(**options: Any) -> object:
-    """Import a VL-BERT or VL-BERT-Graph .model file as a run."""
+    """Import a VL-BERT or VL-BERT-Graph .model file, or an OSCAR or VinVL folder."""
     from .model import import_checkpoint
 
     return import_checkpoint(**options)
 
 
-@command("demo", workdir="vlg-demo, or $VLG_WORKDIR")
+@command("demo", workdir="vlg-demo or vlg-demo-TASK, or $VLG_WORKDIR")
+@click.option("--task", type=click.Choice(TASKS), help="[default: refer]")
 @device
 @precision
 def demo(**options: Any) -> object:

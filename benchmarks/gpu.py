@@ -15,8 +15,8 @@ from plain import pad, plain_copy, plain_loss, plain_names, worst_gradient_error
 
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
+from vlg.model.refer_stream import ReferStream
 from vlg.model.session import GPU_WORKERS, SCORING_BATCH
-from vlg.model.stream import Stream
 from vlg.model.tasks.refer import LOSSES
 from vlg.pipeline.hardware import Hardware, has_bfloat16
 from vlg.pipeline.ragged import Ragged, offsets_of
@@ -94,7 +94,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as workdir:
         lexicon = Lexicon({word: [1000 + number] for number, word in enumerate(WORDS)}, 101, 102, 500)
-        stream_of = partial(Stream, made_up_data(workdir), lexicon, "train", device=device, seed=0)
+        stream_of = partial(ReferStream, made_up_data(workdir), lexicon, "train", device=device, seed=0)
         agreements = [check_parity(stream_of(batch_size=8), encoder, hardware) for hardware in choices]
 
         columns = "Work", "Precision", "Plain, batch 16", "vlg", "Batch", "Over plain fp32", "At equal precision"

@@ -15,7 +15,7 @@ from vlg.model.learner import Learner
 from vlg.model.lexicon import Lexicon
 from vlg.model.pretrained import load_tokenizer
 from vlg.model.ranks import Ranks
-from vlg.model.stream import Stream
+from vlg.model.refer_stream import ReferStream
 from vlg.model.tasks import refer
 from vlg.pipeline.hardware import Hardware, has_bfloat16
 from vlg.pipeline.vectors import count_strings
@@ -37,7 +37,7 @@ def open_stream(workdir, split, shuffled, device):
     data = Data.for_recipe(Workspace(workdir), RECIPE, None, [])
     words, names = count_strings(data.corpus, data.regions)
     lexicon = Lexicon.build(load_tokenizer("google/bert_uncased_L-2_H-128_A-2", BERT_TINY), [*words, *names], 500)
-    return Stream(data, lexicon, split, RECIPE.batch_size, device, seed=0 if shuffled else None)
+    return ReferStream(data, lexicon, split, RECIPE.batch_size, device, seed=0 if shuffled else None)
 
 
 def timed(work, warm_up, items, device):

@@ -35,3 +35,42 @@ class Predictions:
     predictions: list[Answer]
     saved: list[str]
     """The pictures that were drawn."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A caption, or the answer to a question."""
+
+    image: str | None
+    sentence: str | None
+    """What was asked; None for a caption."""
+    text: str
+    score: float
+    """The answer's probability, or the geometric mean of those of a caption's tokens."""
+    tags: list[str]
+
+
+@dataclass(frozen=True)
+class Replies:
+    run: str
+    task: str
+    predictions: list[Reply]
+    unreadable: list[str]
+    """A message for each picture of a folder that was passed over."""
+
+
+@dataclass(frozen=True)
+class Found:
+    image_id: str
+    file_name: str
+    score: float
+    """The log odds that it matches."""
+
+
+@dataclass(frozen=True)
+class Matches:
+    run: str
+    query: str
+    images: int
+    """How many were searched."""
+    matches: list[Found]

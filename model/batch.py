@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ..pipeline.ragged import Ragged, offsets_of
-from .packing import Pairs, Rectangles, Tensors, indices
+from .packing import MAX_STRETCH, Pairs, Rectangles, Tensors, indices
 from .samples import Sample
 
 TEXT_SEGMENT, REGION_SEGMENT = 0, 2
-MAX_STRETCH = 1.5
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The cached artifacts that a run streams, checked to belong together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ..pipeline import edge_sets
@@ -10,12 +11,13 @@ from ..pipeline.edge_types import edge_type
 from ..pipeline.edges import build_edges
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import fingerprint
-from ..pipeline.ingest import split_sizes
+from ..pipeline.ingest import is_refer, split_sizes
 from ..pipeline.region_options import IMPORTED
 from ..pipeline.region_sets import NO_REGIONS, feature_width, open_regions, region_source
 from ..pipeline.shards import ShardSet
-from ..pipeline.tables import Targets, Words
+from ..pipeline.tables import Labels, Sentences, Targets, Words
 from ..pipeline.workspace import Workspace
+from .architecture import Architecture
 from .recipes import Recipe
 from .runs import Run
 
@@ -51,6 +53,24 @@ class Data:
         return cls(corpus, region_set, tuple(sorted(chosen, key=lambda edges: edges.name)))
 
     @classmethod
+    def for_oscar(cls, workspace: Workspace, regions: str | None, also: Sequence[str | Path]) -> "Data":
+        """The shards of the workspaces in `also` follow this one's. They must be from the same backbone."""
+        corpus = workspace.corpus()
+        own = cls(corpus, open_regions(workspace, corpus, regions), ())
+        others = [
+            cls.like(other, own.sources(), None) for other in map(Workspace, also) if other.root != workspace.root
+        ]
+        if unfit := [
+            data.corpus.settings["dataset"] for data in others if "pretrain" not in data.corpus.settings["tasks"]
+        ]:
+            raise UserError(f"--also takes workspaces of captions or questions, and {listing(unfit)} has neither.")
+        return cls(
+            replace(own.corpus, shards=[shard for data in (own, *others) for shard in data.corpus.shards]),
+            replace(own.regions, shards=[shard for data in (own, *others) for shard in data.regions.shards]),
+            (),
+        )
+
+    @classmethod
     def for_run(cls, workspace: Workspace, run: Run, regions: str | None) -> "Data":
         """The authors' checkpoints need their own features, so an imported run takes only imported ones."""
         if trained_on := run.manifest().get("trained_on"):
@@ -63,8 +83,8 @@ class Data:
                 "features. Bring them in with `vlg extract-rois DATA --features TSV`, or train on from it with "
                 f"`vlg train --set init={run.name}`."
             )
-        region_set, graph = open_regions(workspace, corpus, regions, among=fitting), architecture.graph
-        if graph is None:
+        region_set = open_regions(workspace, corpus, regions, among=fitting)
+        if not isinstance(architecture, Architecture) or (graph := architecture.graph) is None:
             return cls(corpus, region_set, ())
         edges = edge_sets.of_type(workspace, corpus, region_set, "clip" if graph.edge_channels == 1 else "glove")
         if edge_sets.edge_width([edges]) != graph.edge_channels:
@@ -115,7 +135,8 @@ class Data:
     def digest(self) -> str:
         """A fingerprint of all that a model is fed."""
         others = [shards.digest() for shards in (self.regions, *self.edge_sets)]
-        return fingerprint(self.corpus.digest(Words, Targets), [s.facts["splits"] for s in self.corpus.shards], others)
+        tables = (Words, Targets) if is_refer(self.corpus) else (Words, Targets, Labels, Sentences)
+        return fingerprint(self.corpus.digest(*tables), [s.facts["splits"] for s in self.corpus.shards], others)
 
     def counts(self, split: str) -> list[int]:
         """The split's examples in each shard."""

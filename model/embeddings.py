@@ -24,7 +24,7 @@ def encode_geometry(boxes: Tensor, frequencies: int, smooth: bool) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=2).flatten(1)
 
 
-def _table(rows: int, width: int) -> nn.Embedding:
+def table(rows: int, width: int) -> nn.Embedding:
     """`nn.Embedding`'s own start, on the meta device, would import torch's compiler: two seconds for every `eval`."""
     return nn.Embedding.from_pretrained(torch.empty(rows, width).uniform_(-1, 1), freeze=False)
 
@@ -35,11 +35,11 @@ class Embeddings(nn.Module):
         shape = architecture.encoder
         self.tags, self.frequencies = architecture.tags, architecture.geometry_frequencies
         self.smooth, self.jitter = architecture.smooth_geometry, architecture.box_jitter
-        self.words: nn.Module = _table(shape.vocabulary, shape.width)
-        self.positions = _table(shape.positions, shape.width)
-        self.segments = _table(SEGMENTS, shape.width)
-        self.region_word = _table(1, shape.width)  # stands where a region's word would
-        self.end_word = _table(1, shape.width)
+        self.words: nn.Module = table(shape.vocabulary, shape.width)
+        self.positions = table(shape.positions, shape.width)
+        self.segments = table(SEGMENTS, shape.width)
+        self.region_word = table(1, shape.width)  # stands where a region's word would
+        self.end_word = table(1, shape.width)
         self.geometry = Linear(VALUES_PER_FREQUENCY * self.frequencies, shape.width)
         self.appearance = None
         if architecture.feature_width:

@@ -18,14 +18,24 @@ class Encoder(nn.Module):
         self.mask_layers = mask_layers
         self.layers = nn.ModuleList(Layer(shape, dropout) for _ in range(shape.layers))
 
-    def forward(self, nodes: Tensor, rectangles: Rectangles, wanted: Tensor, edge_mask: Tensor | None = None) -> Tensor:
-        """[nodes, width] -> the final states of the `wanted` nodes. `edge_mask` is [pairs, heads]."""
-        padding = _padding_biases(rectangles)
+    def forward(
+        self,
+        nodes: Tensor,
+        rectangles: Rectangles,
+        wanted: Tensor,
+        edge_mask: Tensor | None = None,
+        biases: list[Tensor] | None = None,
+    ) -> Tensor:
+        """[nodes, width] -> the final states of the `wanted` nodes.
+
+        `edge_mask` is [pairs, heads]. `biases`, one for each rectangle, hide more than the padding.
+        """
+        padding = biases or padding_biases(rectangles)
         masked = padding if edge_mask is None else _edge_biases(edge_mask, rectangles, padding)
         for number, layer in enumerate(self.layers):
             is_last = number == len(self.layers) - 1
-            biases = masked if number in self.mask_layers else padding
-            nodes = layer(nodes, rectangles, biases, wanted if is_last else None)
+            own = masked if number in self.mask_layers else padding
+            nodes = layer(nodes, rectangles, own, wanted if is_last else None)
         return nodes
 
 
@@ -42,11 +52,15 @@ class Layer(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, nodes: Tensor, rectangles: Rectangles, biases: list[Tensor], wanted: Tensor | None) -> Tensor:
-        attended = self._attend(nodes, rectangles, biases)
+        attended = self.attend(self.query_key_value(nodes), rectangles, biases)
         slots = rectangles.node_slots
         if wanted is not None:  # from here on nodes no longer interact
             nodes, slots = nodes.index_select(0, wanted), slots.index_select(0, wanted)
-        nodes = self.attention_norm(nodes + self.dropout(self.attention_output(attended.index_select(0, slots))))
+        return self.update(nodes, attended.index_select(0, slots))
+
+    def update(self, nodes: Tensor, attended: Tensor) -> Tensor:
+        """All that follows attention."""
+        nodes = self.attention_norm(nodes + self.dropout(self.attention_output(attended)))
         return self.output_norm(nodes + self.dropout(self.contract(functional.gelu(self.expand(nodes)))))
 
     def attention_of(self, nodes: Tensor, bias: Tensor) -> Tensor:
@@ -54,13 +68,15 @@ class Layer(nn.Module):
         query, key, _ = self.query_key_value(nodes).view(len(nodes), 3, self.heads, -1).permute(1, 2, 0, 3)
         return _weights(query, key, bias)
 
-    def _attend(self, nodes: Tensor, rectangles: Rectangles, biases: list[Tensor]) -> Tensor:
-        """-> [slots, width]."""
-        slots = self.query_key_value(nodes).index_select(0, rectangles.slot_nodes)
-        blocks = slots.split([examples * length for examples, length in rectangles.shapes])
+    def attend(self, projected: Tensor, rectangles: Rectangles, biases: list[Tensor]) -> Tensor:
+        """[nodes, 3 * width] queries, keys and values -> [slots, width]."""
         outputs = []
-        for block, shape, bias in zip(blocks, rectangles.shapes, biases, strict=True):
-            parts = block.view(*shape, 3, self.heads, -1).permute(2, 0, 3, 1, 4)  # [3, examples, heads, length, width]
+        for block, bias in zip(
+            rectangles.blocks(projected.index_select(0, rectangles.slot_nodes)), biases, strict=True
+        ):
+            parts = block.unflatten(2, (3, self.heads, -1)).permute(
+                2, 0, 3, 1, 4
+            )  # [3, examples, heads, length, width]
             if self.training and block.device.type == "cpu":
                 # The CPU's fused kernel takes neither dropout nor a mask that learns, and its fallback is slow.
                 query, key, value = parts.contiguous()
@@ -70,18 +86,17 @@ class Layer(nn.Module):
                 output = functional.scaled_dot_product_attention(
                     query, key, value, bias, self.dropout.p * self.training
                 )
-            outputs.append(output.transpose(1, 2).reshape(len(block), -1))
-        return torch.cat(outputs)
+            outputs.append(output.transpose(1, 2).flatten(2).flatten(0, 1))
+        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def _weights(query: Tensor, key: Tensor, bias: Tensor) -> Tensor:
     return torch.add(bias, query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(dim=-1)
 
 
-def _padding_biases(rectangles: Rectangles) -> list[Tensor]:
+def padding_biases(rectangles: Rectangles) -> list[Tensor]:
     """Per rectangle, [examples, 1, 1, length]."""
-    blocks = rectangles.padding_bias.split([examples * length for examples, length in rectangles.shapes])
-    return [block.view(examples, 1, 1, -1) for block, (examples, _) in zip(blocks, rectangles.shapes, strict=True)]
+    return [block[:, None, None] for block in rectangles.blocks(rectangles.padding_bias)]
 
 
 def _edge_biases(edge_mask: Tensor, rectangles: Rectangles, padding: list[Tensor]) -> list[Tensor]:

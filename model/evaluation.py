@@ -1,23 +1,25 @@
 """`eval`: score a run on some splits, and save every prediction."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from ..pipeline.candidates import coverage, percent
+from ..pipeline.corpus import REFER
 from ..pipeline.edge_types import edge_type
 from ..pipeline.errors import UserError
-from ..pipeline.files import atomically, fingerprint, read_manifest, write_manifest
 from ..pipeline.progress import log
 from ..pipeline.workspace import Workspace, as_list
 from .data import Data
+from .oscar.evaluation import TaskEvaluation, evaluate_task
+from .oscar.options import ScoringOptions
 from .ranks import Ranks
 from .runs import Run
+from .score_files import ScoreFiles
 from .scoring import Choices, outcomes, prediction_records
 from .selection import images_among
+from .task_names import choose_task
 
 FEW_IMAGES = 20
 
@@ -64,14 +66,24 @@ def evaluate(
     *,
     splits: Sequence[str] = ("val",),
     regions: str | None = None,
+    beams: int | None = None,
+    sample: bool = False,
+    constrained: bool = False,
+    metrics: Sequence[str] = (),
+    shortlist: int | None = None,
     workdir: str | Path | None = None,
     device: str = "auto",
     precision: str = "auto",
     workers: int | None = None,
-) -> Evaluation:
+) -> Evaluation | TaskEvaluation:
     """Score a run's best checkpoint, by default the latest run's, on the workspace's data."""
-    workspace, ranks = Workspace(workdir), Ranks.from_environment()
+    workspace = Workspace(workdir)
     scored = Run.find(workspace, run)
+    choose_task(workspace.corpus(), scored.task())
+    options = ScoringOptions(
+        beams=beams, sample=sample, constrained=constrained, metrics=as_list(metrics), shortlist=shortlist
+    )
+    options.check(scored.task())
     data = Data.for_run(workspace, scored, regions)
     splits = as_list(splits)
     if not splits:
@@ -81,7 +93,16 @@ def evaluate(
     scored.require_best()
     if not scored.result.exists():
         log.info("The run %s is unfinished; scoring its best epoch so far.", scored.name)
+    files = {split: ScoreFiles(workspace, scored, split) for split in splits}
+    if scored.task() == REFER:
+        return _evaluate_refer(scored, data, files, device, precision, workers)
+    return evaluate_task(scored, data, files, options, device, precision, workers)
 
+
+def _evaluate_refer(
+    scored: Run, data: Data, files: dict[str, ScoreFiles], device: str, precision: str, workers: int | None
+) -> Evaluation:
+    ranks, splits = Ranks.from_environment(), list(files)
     sources, architecture = data.sources(), scored.architecture()
     boxes = sources["regions"]["boxes"]
     edges_read_names = not all(edge_type(edges["type"]).reads_crops for edges in sources["edges"])
@@ -95,23 +116,25 @@ def evaluate(
         "edge_models": [edges["model"] for edges in sources["edges"] if edges["model"]],
         "edge_types": [edges["type"] for edges in sources["edges"]],
     }
-    checkpoint = scored.best.stat()
-    inputs = fingerprint(
-        checkpoint.st_size, checkpoint.st_mtime_ns, data.corpus.inputs, data.digest(), device, precision
-    )
-    files = {split: _ScoreFiles(workspace, scored, split) for split in splits}
-    scores = {split: score for split in splits if (score := files[split].read(inputs))}
+    inputs = ScoreFiles.inputs(scored, data, device, precision)
+    scores = {
+        split: SplitScore(**saved, predictions=str(own.predictions))
+        for split, own in files.items()
+        if (saved := own.read(inputs))
+    }
 
     # Processes could disagree about what is saved, and one would then wait for ever.
     if missing := [split for split in splits if split not in scores or ranks.count > 1]:
         from ..pipeline.hardware import Hardware
-        from .session import Session
+        from .refer_session import ReferSession
 
         hardware = Hardware.choose(device, precision)
-        for split, choices in Session(data, hardware, ranks, workers).choose_with(scored, missing).items():
+        for split, choices in ReferSession(data, hardware, ranks, workers).choose_with(scored, missing).items():
             scores[split] = _score(data, scored, split, choices, hardware.precision, files[split].predictions)
             if ranks.leads:
-                files[split].write(inputs, heading, scores[split], data, choices)
+                files[split].write_predictions(prediction_records(data, split, choices))
+                figures = {name: value for name, value in asdict(scores[split]).items() if name != "predictions"}
+                files[split].write_score(inputs, heading, figures)
     for split, score in scores.items():
         if score.images < FEW_IMAGES:
             log.info("With only %d images in %s, its interval is too narrow to trust.", score.images, split)
@@ -132,30 +155,3 @@ def _score(data: Data, run: Run, split: str, choices: Choices, precision: str, p
         precision=precision,
         predictions=str(predictions),
     )
-
-
-class _ScoreFiles:
-    """A split's predictions, and beside them their score with what it was computed from."""
-
-    def __init__(self, workspace: Workspace, run: Run, split: str) -> None:
-        is_own = run.folder.parent == workspace.root / "runs"
-        folder = (
-            workspace.root / "predictions" / (run.name if is_own else f"{run.name}-{fingerprint(str(run.folder))[:6]}")
-        )
-        self.split = split
-        self.predictions = folder / f"{quote(split, safe='+ ')}.jsonl"
-        self.summary = self.predictions.with_suffix(".json")
-
-    def read(self, inputs: str) -> SplitScore | None:
-        if self.summary.exists() and self.predictions.exists():
-            saved = read_manifest(self.summary)
-            if saved["inputs"] == inputs:
-                return SplitScore(**saved["score"], predictions=str(self.predictions))
-        return None
-
-    def write(self, inputs: str, heading: dict[str, Any], score: SplitScore, data: Data, choices: Choices) -> None:
-        self.summary.unlink(missing_ok=True)  # so that it never vouches for other predictions
-        with atomically(self.predictions) as partial, partial.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(record) + "\n" for record in prediction_records(data, self.split, choices))
-        figures = {name: value for name, value in asdict(score).items() if name != "predictions"}
-        write_manifest(self.summary, {**heading, "inputs": inputs, "score": figures})

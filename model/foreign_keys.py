@@ -1,13 +1,17 @@
 """Translate other projects' state dicts through tables of key patterns."""
 
+import pickle
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
-from ..pipeline.errors import UserError, listing
+from ..pipeline.errors import UserError, blame, listing
 
 DROP = None
 Rule = tuple[str, str | Callable[[Tensor], dict[str, Tensor]] | None]
@@ -28,6 +32,44 @@ def bert_layer_rules(prefix: str) -> list[Rule]:
         (rf"{prefix}encoder\.layer\.(\d+)\.{theirs}\.(weight|bias)", rf"encoder.layers.\1.{ours}")
         for theirs, ours in parts.items()
     ]
+
+
+def bert_rules(prefix: str) -> list[Rule]:
+    """A whole BERT as transformers stores it, with its pooler and its head for masked words."""
+    return [
+        (rf"{prefix}embeddings\.word_embeddings\.weight", "embeddings.words.weight"),
+        (rf"{prefix}embeddings\.position_embeddings\.weight", "embeddings.positions.weight"),
+        (rf"{prefix}embeddings\.token_type_embeddings\.weight", "embeddings.segments.weight"),
+        (rf"{prefix}embeddings\.LayerNorm\.(weight|bias)", r"embeddings.norm.\1"),
+        *bert_layer_rules(prefix),
+        (rf"{prefix}pooler\.dense\.(weight|bias)", r"pooler.\1"),
+        (r"cls\.predictions\.transform\.dense\.(weight|bias)", r"word_head.transform.\1"),
+        (r"cls\.predictions\.transform\.LayerNorm\.(weight|bias)", r"word_head.norm.\1"),
+        (r"cls\.predictions\.(?:decoder\.)?bias", "word_head.bias"),
+    ]
+
+
+def read_state(path: Path) -> dict[str, Tensor]:
+    """The tensors of a PyTorch or safetensors file, under today's names."""
+    with blame(f"Cannot read {path} as a checkpoint of weights alone"):
+        try:
+            is_safetensors = path.suffix == ".safetensors"
+            contents = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:  # torch's own message advises running the file's code
+            raise ValueError("it is another kind of file, or it names code, which vlg never runs") from error
+        state: Any = contents.get("state_dict", contents)
+        old_names = {".gamma": ".weight", ".beta": ".bias"}
+        return {
+            re.sub(r"\.(gamma|beta)$", lambda match: old_names[match[0]], key.removeprefix("module.")): tensor
+            for key, tensor in state.items()
+        }
+
+
+def check_fit(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor], path: Path, config: Path) -> None:
+    if missing := sorted(expected.keys() - weights.keys()):
+        raise UserError(f"{path} lacks the tensors for: {listing(missing)}.")
+    if misfits := [name for name in weights if name not in expected or expected[name].shape != weights[name].shape]:
+        raise UserError(f"{path} has tensors that do not fit the model in {config}: {listing(misfits)}.")
 
 
 def translate(state: Mapping[str, Tensor], rules: Sequence[Rule], source: str) -> tuple[dict[str, Tensor], list[str]]:

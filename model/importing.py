@@ -27,24 +27,34 @@ def import_checkpoint(
     *,
     config: str | Path | None = None,
     tokenizer: str | Path | None = None,
+    task: str | None = None,
+    answers: str | Path | None = None,
     run: str | None = None,
     workdir: str | Path | None = None,
 ) -> ImportResult:
-    """Import a `.model` file of VL-BERT or VL-BERT-Graph. Its config and vocab.txt are looked for beside it."""
-    path = Path(checkpoint)
-    if not path.is_file():
-        raise UserError(f"{path} is not a file. Give a checkpoint of the authors', which ends in .model.")
-    config_path = Path(config) if config else _config_beside(path)
+    """Import a `.model` file of VL-BERT or VL-BERT-Graph, or a folder of OSCAR's or VinVL's."""
+    path = Path(checkpoint).expanduser()
+    path = path.parent if path.name == "pytorch_model.bin" else path
+    if not path.exists():
+        raise UserError(f"There is no {path}. Give a VL-BERT file, which ends in .model, or an OSCAR folder.")
+    if config if path.is_dir() else task or answers:
+        raise UserError("--config is for VL-BERT's files, and --task and --answers are for OSCAR's folders.")
+    folder = path if path.is_dir() else path.parent
+    config_path = None if path.is_dir() else Path(config) if config else _config_beside(path)
     if tokenizer is None:
-        tokenizer = path.parent if (path.parent / "vocab.txt").exists() else AUTHORS_TOKENIZER
-    target = Run.named(Workspace(workdir), run or path.stem)
+        tokenizer = folder if (folder / "vocab.txt").exists() else AUTHORS_TOKENIZER
+    target = Run.named(Workspace(workdir), run or (path.resolve().name if path.is_dir() else path.stem))
     _check_free(target)
 
+    from .oscar.checkpoint import read_folder
     from .pretrained import load_tokenizer
     from .vl_bert_checkpoint import read_checkpoint
     from .weights import save_tensors
 
-    model, dropped, untrained = read_checkpoint(path, config_path)
+    if config_path:
+        model, dropped, untrained = read_checkpoint(path, config_path)
+    else:
+        (model, dropped), untrained = read_folder(path, task, Path(answers).expanduser() if answers else None), []
     tokenizer_json = load_tokenizer(model_name(tokenizer), model.architecture.encoder)
     with locked(target.folder):
         _check_free(target)

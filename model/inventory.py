@@ -8,7 +8,7 @@ from pathlib import Path
 from ..pipeline import edge_sets
 from ..pipeline.errors import UserError
 from ..pipeline.files import read_manifest
-from ..pipeline.ingest import split_sizes
+from ..pipeline.ingest import is_refer, split_sizes
 from ..pipeline.origins import command_of
 from ..pipeline.region_sets import feature_width, staleness
 from ..pipeline.shards import MANIFEST, ShardSet
@@ -101,7 +101,7 @@ def _run_item(run: Run) -> Item:
     state, detail = CURRENT, "imported"
     if run.result.exists():
         result = read_manifest(run.result)
-        accuracy = "" if result["val_accuracy"] is None else f", val accuracy {result['val_accuracy']:.2f}%"
+        accuracy = "" if result["val_score"] is None else f", val {result['metric']} {result['val_score']:.2f}"
         detail = f"{result['steps']:,} steps{accuracy}" + " (not held out)" * bool(result["val_images_trained_on"])
     elif "recipe" in run.manifest():
         state = TRAINING if is_locked(run.folder) else UNFINISHED
@@ -126,7 +126,7 @@ def _next(workspace: Workspace, items: list[Item], splits: dict[str, int]) -> st
     try:
         latest = Run.find(workspace, None)
     except UserError:
-        if all(item.name.startswith("spatial") for item in current("edges")):
+        if is_refer(workspace.corpus()) and all(item.name.startswith("spatial") for item in current("edges")):
             return f"vlg build-edges --type clip{choice}"
         return f"vlg train{choice}" if "train" in splits else "vlg eval --run PATH"
     scored = any(workspace.root.joinpath("predictions", latest.name).glob("*.jsonl"))

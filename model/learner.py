@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,14 +10,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..pipeline.hardware import Hardware
-from .batch import Batch
+from .base_recipe import BaseRecipe
 from .ranks import Ranks
-from .recipes import Recipe
 from .weights import Weights
 
 ADAM_EPSILON = 1e-6
 MAX_GRADIENT_NORM = 1.0
-BERT_PARTS = "encoder.", "embeddings.words.", "embeddings.positions.", "embeddings.norm."
+BERT_PARTS = "encoder.", "embeddings.words.", "embeddings.positions.", "embeddings.norm.", "pooler.", "word_head."
 OPTIMIZER_PREFIX = "optimizer/"
 
 
@@ -26,8 +26,8 @@ class Learner:
     def __init__(
         self,
         model: nn.Module,
-        loss: Callable[[Tensor, Batch], Tensor],
-        recipe: Recipe,
+        loss: Callable[[Any, Any], Tensor],
+        recipe: BaseRecipe,
         hardware: Hardware,
         ranks: Ranks,
     ) -> None:
@@ -47,15 +47,15 @@ class Learner:
             fused=True,
         )
 
-    def learn(self, batch: Batch, step: int, rate: float) -> Tensor:
+    def learn(self, batch: Any, step: int, rate: float) -> Tensor:
         """One update. Returns the loss and the gradient's norm, still on the device."""
         # Dropout depends on the step alone, so that a resumed run repeats an unbroken one.
         _seed(self.hardware.device, np.random.SeedSequence([self.seed, step, self.ranks.rank]))
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["factor"]
         with self.hardware.autocast():
-            logits = self.network(batch)
-        loss = self.loss(logits, batch)
+            outputs = self.network(batch)
+        loss = self.loss(outputs, batch)
         loss.backward()
         norm = nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM, foreach=True)
         self.optimizer.step()

@@ -23,7 +23,7 @@ class Lexicon:
 
     @classmethod
     def build(cls, tokenizer_json: str, strings: Iterable[str], max_pieces: int) -> "Lexicon":
-        tokenizer = _parsed(tokenizer_json)
+        tokenizer = parsed(tokenizer_json)
         start, separator = tokenizer.encode("").ids
         # Split first, so that a name such as "[SEP]" stays text.
         pieces = {
@@ -40,7 +40,7 @@ class Lexicon:
 
 
 @lru_cache(maxsize=2)
-def _parsed(tokenizer_json: str) -> Tokenizer:
+def parsed(tokenizer_json: str) -> Tokenizer:
     tokenizer = Tokenizer.from_str(tokenizer_json)
     tokenizer.no_padding()
     tokenizer.no_truncation()

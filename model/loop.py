@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +12,8 @@ from torch import Tensor
 
 from ..pipeline.errors import UserError
 from ..pipeline.progress import log, progress
-from .batch import Batch
+from .base_recipe import BaseRecipe
 from .learner import Learner
-from .recipes import Recipe
 from .runs import Run
 from .stream import Stream
 from .tensorboard import tensorboard
@@ -29,15 +29,15 @@ class Standing:
     step: int = 0
     validated_step: int = 0
     best_step: int = 0
-    best_accuracy: float | None = None
+    best_score: float | None = None
     seconds: float = 0.0
 
 
-def total_steps(recipe: Recipe, stream: Stream) -> int:
+def total_steps(recipe: BaseRecipe, stream: Stream) -> int:
     return recipe.steps or recipe.epochs * stream.steps_per_epoch
 
 
-def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
+def learning_rate(recipe: BaseRecipe, step: int, steps: int) -> float:
     """A linear rise, then a linear fall. No step has a rate of zero."""
     rising = math.ceil(recipe.warmup * steps)
     return recipe.learning_rate * ((step + 1) / rising if step < rising else (steps - step) / (steps - rising))
@@ -46,10 +46,12 @@ def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
 @dataclass
 class Loop:
     learner: Learner
-    recipe: Recipe
+    recipe: BaseRecipe
     stream: Stream
     validate: Callable[[], float] | None
-    """Returns an accuracy in percent."""
+    """Returns a score, of which more is better."""
+    metric: str
+    """That score's name."""
     run: Run
     standing: Standing
     seconds_per_checkpoint: float
@@ -61,7 +63,7 @@ class Loop:
         self._started = time.monotonic() - self.standing.seconds
         self._saved = time.monotonic()
 
-    def train(self, batches: Iterator[Batch]) -> None:
+    def train(self, batches: Iterator[Any]) -> None:
         """Carry on from `standing` to the end, on the stream's batches from that step."""
         if self.ranks.leads:
             self.run.forget_metrics_after(self.standing.step)
@@ -70,7 +72,7 @@ class Loop:
         ) as self._plot:
             self._run_steps(batches)
 
-    def _run_steps(self, batches: Iterator[Batch]) -> None:
+    def _run_steps(self, batches: Iterator[Any]) -> None:
         if self._ends_epoch and self.standing.validated_step < self.standing.step:
             self._finish_epoch()
         steps = range(self.standing.step, self.steps)
@@ -127,17 +129,17 @@ class Loop:
             self._save_last()
 
     def _keep_if_best(self) -> None:
-        standing, accuracy = self.standing, None
+        standing, score = self.standing, None
         if self.validate:
-            accuracy = self.validate()
+            score = self.validate()
             self.learner.model.train()
-            self._log(val_accuracy=accuracy)
-            log.info("Epoch %d of %d: val accuracy %.2f%%", self._epoch, self.epochs, accuracy)
-        if accuracy is None or standing.best_accuracy is None or accuracy > standing.best_accuracy:
+            self._log(val_score=score)
+            log.info("Epoch %d of %d: val %s %.2f", self._epoch, self.epochs, self.metric, score)
+        if score is None or standing.best_score is None or score > standing.best_score:
             if self.ranks.leads:
                 save_tensors(self.run.best, self.learner.model.state_dict(), {"step": standing.step})
                 self.run.mark_latest()
-            standing.best_step, standing.best_accuracy = standing.step, accuracy
+            standing.best_step, standing.best_score = standing.step, score
 
     def _save_last(self) -> None:
         self._saved = time.monotonic()

@@ -14,6 +14,13 @@ from torch import Tensor
 
 from ..pipeline.ragged import all_pairs, offsets_of, ranges
 
+MAX_STRETCH = 1.5
+
+
+def stretch_for(device: torch.device) -> float:
+    """A GPU would rather have one large rectangle than several launches."""
+    return MAX_STRETCH if device.type == "cpu" else np.inf
+
 
 @dataclass(frozen=True)
 class Tensors:
@@ -82,6 +89,11 @@ class Rectangles(Tensors):
             node_slots=indices(node_slots),
             slot_pairs=indices(np.concatenate(pairs)) if with_pairs else None,
         )
+
+    def blocks(self, values: Tensor) -> list[Tensor]:
+        """[slots, ...] -> per rectangle, [examples, length, ...]."""
+        parts = values.split([examples * length for examples, length in self.shapes])
+        return [part.unflatten(0, shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
 
 @dataclass(frozen=True)

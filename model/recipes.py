@@ -1,33 +1,21 @@
-"""Everything that decides what a run learns, and the named recipes."""
+"""The recipes for referring expressions."""
 
-import difflib
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from types import UnionType
-from typing import Any, Literal, get_args, get_origin
-
-import yaml
+from typing import Literal
 
 from ..pipeline.edge_sets import ANY
 from ..pipeline.edge_types import EDGE_TYPES
-from ..pipeline.errors import UserError, blame, listing
-from ..pipeline.hub import model_name
+from ..pipeline.errors import listing
+from .base_recipe import BaseRecipe, Rule, load_among
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Recipe:
+@dataclass(frozen=True, kw_only=True)
+class Recipe(BaseRecipe):
     """The defaults are the recipe `default`."""
 
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """The hub name or folder of the BERT to start from."""
-    layers: int | None = None
-    """Keep at most this many of the encoder's layers."""
-    init: str | None = None
-    """A run, by name or path, whose weights and tokenizer to start from in place of `encoder`'s."""
-    tags: bool = True
-    """Add each region's category name to its input, as OSCAR's tags."""
     geometry_frequencies: int = 16
     """How many sinusoids encode each of a box's numbers. The paper's 256 drown out the region's features."""
     smooth_geometry: bool = True
@@ -59,45 +47,18 @@ class Recipe:
     """Train on just this many refs, the first in the file."""
     mirror: bool = True
     """Half the time, show a sentence that says left or right in the mirror."""
-    epochs: int = 5
-    steps: int | None = None
-    """Train for this many batches, whatever `epochs` says."""
-    batch_size: int = 64
-    """Sentences per step, over all processes."""
-    learning_rate: float = 2e-4
-    """The peak rate. Nothing scales it."""
-    new_weights_rate: float | None = 2e-3
-    """The peak rate of the weights that BERT does not have. None gives them `learning_rate` too."""
-    warmup: float = 0.1
-    """The fraction of the run over which the rate rises. It then falls linearly to zero."""
-    weight_decay: float = 1e-4
-    dropout: float = 0.0
-    seed: int = 0
 
-    def __post_init__(self) -> None:
-        sizes = "layers", "geometry_frequencies", "graph_layers", "graph_width", "edge_width"
-        counts = *sizes, "train_refs", "epochs", "steps", "batch_size"
+    def _rules(self) -> list[Rule]:
         types = [ANY, *EDGE_TYPES]
         has_known_edges = 0 < len(self.edge_types) == len(set(self.edge_types).intersection(types))
-        rules = [
-            *((key, getattr(self, key) is None or getattr(self, key) >= 1, "at least 1") for key in counts),
-            ("learning_rate", 0 < self.learning_rate < math.inf, "above 0"),
-            ("new_weights_rate", self.new_weights_rate is None or 0 < self.new_weights_rate < math.inf, "above 0"),
+        return [
+            *super()._rules(),
+            *self._at_least(1, "geometry_frequencies", "graph_layers", "graph_width", "edge_width", "train_refs"),
+            *self._fractions("box_jitter"),
             ("edge_types", has_known_edges, f"some of {listing(types)}, each once"),
-            ("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more"),
             ("region_gain", math.isfinite(self.region_gain), "a finite number"),
-            ("warmup", 0 <= self.warmup <= 1, "a fraction of the run, from 0 to 1"),
-            ("box_jitter", 0 <= self.box_jitter < 1, "from 0 to below 1"),
-            ("dropout", 0 <= self.dropout < 1, "from 0 to below 1"),
-            ("seed", 0 <= self.seed < 2**63, "0 or more"),
             ("mask_layers", all(layer >= 0 for layer in self.mask_layers), "layer numbers from 0"),
         ]
-        for key, holds, rule in rules:
-            if not holds:
-                raise UserError(f"The recipe's {key} must be {rule}, not {getattr(self, key)}.")
-
-    def as_dict(self) -> dict[str, Any]:
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
 
 
 GRAPH_KEYS = "edge_types", "mask_layers", "edge_width", *(f.name for f in fields(Recipe) if f.name.startswith("graph_"))
@@ -150,68 +111,4 @@ RECIPES = {
 
 
 def load_recipe(source: str | Path, settings: Mapping[str, object]) -> tuple[str, Recipe]:
-    """The name and contents of a named recipe or a YAML file, with `settings` applied on top."""
-    name, path = str(source), Path(source)
-    if name in RECIPES:
-        recipe = RECIPES[name]
-    elif path.is_file():
-        written = _read_keys(path)
-        base = str(written.pop("base", "") or "default")
-        if base not in RECIPES:
-            raise UserError(
-                f"{path}: there is no recipe {base} to use as the base. Choose from: {listing([*RECIPES])}."
-            )
-        name, recipe = path.stem, _apply(RECIPES[base], written, str(path))
-    else:
-        raise UserError(f"There is no recipe or file called {name}. The recipes are: {listing([*RECIPES])}.")
-    recipe = _apply(recipe, settings, "--set")
-    return name, recipe if recipe.init else replace(recipe, encoder=model_name(recipe.encoder))
-
-
-def _read_keys(path: Path) -> dict[str, object]:
-    """Every value as text, for the fields' types to read: YAML itself would take 1e-4 for a string anyway."""
-    with blame(f"Cannot read the recipe {path}", "It must be YAML with a `key: value` on each line."):
-        try:
-            document: Any = yaml.compose(path.read_bytes(), yaml.BaseLoader)
-        except yaml.MarkedYAMLError as error:
-            raise ValueError(f"line {error.problem_mark and error.problem_mark.line + 1}: {error.problem}") from error
-        if not isinstance(document, yaml.MappingNode):
-            raise ValueError("it holds no keys")
-        keys = [key.value for key, _ in document.value]
-        if repeated := sorted({key for key in keys if keys.count(key) > 1}):
-            raise ValueError(f"it sets {listing(repeated)} more than once")
-        return yaml.load(path.read_bytes(), yaml.BaseLoader)
-
-
-def _apply(recipe: Recipe, settings: Mapping[str, object], place: str) -> Recipe:
-    types = {field.name: field.type for field in fields(Recipe)}
-    values = {}
-    for key, value in settings.items():
-        if key not in types:
-            close = difflib.get_close_matches(key.lower(), types, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"The keys are: {listing([*types], limit=50)}."
-            raise UserError(f"{place}: recipes have no key {key!r}. {hint}")
-        try:
-            values[key] = _convert(value, types[key])
-        except ValueError as error:
-            raise UserError(f"{place}: {key} must be {error}, not {value!r}.") from None
-    return replace(recipe, **values)
-
-
-def _convert(value: object, kind: Any) -> Any:
-    """A value or its text as the field's type. The error says what was expected."""
-    text = str(value).strip()
-    if isinstance(kind, UnionType):
-        return None if text.lower() in ("none", "null", "~", "") else _convert(value, get_args(kind)[0])
-    if get_origin(kind) is tuple:
-        items = text.strip("[]()").replace(",", " ").replace("'", " ").replace("+", " ").lower().split()
-        return () if text.lower() == "none" else tuple(_convert(item, get_args(kind)[0]) for item in items)
-    if get_origin(kind) is Literal or kind is bool:
-        words = {"true": True, "false": False} if kind is bool else {choice: choice for choice in get_args(kind)}
-        if text.lower() not in words:
-            raise ValueError(" or ".join(words))
-        return words[text.lower()]
-    try:
-        return kind(text)
-    except ValueError:
-        raise ValueError("a whole number" if kind is int else "a number") from None
+    return load_among(RECIPES, source, settings)

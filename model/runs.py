@@ -9,11 +9,13 @@ from typing import Any
 
 import yaml
 
+from ..pipeline.corpus import REFER
 from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.files import read_manifest, write_manifest, write_text
 from ..pipeline.progress import log
 from ..pipeline.workspace import Workspace
 from .architecture import Architecture
+from .oscar.architecture import OscarArchitecture
 
 LATEST = ".latest"  # a file among the runs that names the one last trained
 
@@ -86,10 +88,19 @@ class Run:
     def manifest(self) -> dict[str, Any]:
         return read_manifest(self.folder / "run.json")
 
-    def architecture(self) -> Architecture:
-        return Architecture.from_dict(self.manifest()["architecture"])
+    def task(self) -> str:
+        return self.manifest()["architecture"].get("task", REFER)
 
-    def create(self, architecture: Architecture, tokenizer_json: str, origin: dict[str, Any]) -> None:
+    def architecture(self) -> Architecture | OscarArchitecture:
+        return (Architecture if self.task() == REFER else OscarArchitecture).from_dict(self.manifest()["architecture"])
+
+    def require_task(self, work: str, *tasks: str) -> None:
+        if self.task() not in tasks:
+            raise UserError(f"{work} needs a run for {' or '.join(tasks)}, and {self.name} is for {self.task()}.")
+
+    def create(
+        self, architecture: Architecture | OscarArchitecture, tokenizer_json: str, origin: dict[str, Any]
+    ) -> None:
         """`origin` says where the weights come from: a recipe and its data, or an imported file."""
         write_text(self.tokenizer, tokenizer_json)
         if "recipe" in origin:

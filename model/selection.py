@@ -9,8 +9,10 @@ import numpy as np
 from ..pipeline.candidates import coverage, right_candidates
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import FileDigests, fingerprint, read_manifest, write_manifest
+from ..pipeline.ingest import is_refer
 from ..pipeline.pictures import image_key
 from ..pipeline.readers import find_source, read_corpus
+from ..pipeline.shards import Shard
 from ..pipeline.tables import Boxes, Refs, Targets, Words
 from ..pipeline.workspace import Workspace
 from .data import Data
@@ -29,25 +31,28 @@ class Selection:
     """How many sentences went, by reason."""
 
     @classmethod
-    def of(cls, data: Data, first_refs: int | None, excluded: frozenset[str]) -> "Selection":
-        all_covered = coverage(data.corpus, data.regions)[TRAIN].uncovered == 0
+    def of(
+        cls, data: Data, first_refs: int | None, excluded: frozenset[str], one_per_image: bool = False
+    ) -> "Selection":
+        all_covered = not is_refer(data.corpus) or coverage(data.corpus, data.regions)[TRAIN].uncovered == 0
         kept, counts, images, left_out = [], [], set(), Counter()
         for corpus, regions, count in zip(data.corpus.shards, data.regions.shards, data.counts(TRAIN), strict=True):
             keys, stays = [image_key(name) for name in corpus.facts["file_names"]] if count else [], None
             is_whole = all_covered and not first_refs and excluded.isdisjoint(keys) and len(corpus.facts["splits"]) == 1
-            if count and not is_whole:
+            if count and (one_per_image or not is_whole):
                 words, targets = corpus.read(Words), corpus.read(Targets)
-                right = right_candidates(regions.read(Boxes), words, targets)
                 reasons = {
                     "past train_refs": first_refs and corpus.read(Refs).ref_numbers >= first_refs,
                     "on excluded images": np.array([key in excluded for key in keys])[words.example_images],
-                    "with no candidate on their target": ~np.logical_or.reduceat(right.values, right.offsets[:-1]),
+                    "with no candidate on their target": None if all_covered else _uncovered(regions, words, targets),
                 }
                 rows, stays = targets.rows_of(TRAIN, corpus.facts["splits"]), np.ones(count, bool)
                 for reason, goes in reasons.items():
                     if goes is not None:
                         left_out[reason] += int((stays & goes[rows]).sum())
                         stays &= ~goes[rows]
+                if one_per_image:
+                    stays &= np.diff(words.example_images[rows], prepend=-1) > 0
                 keys = [keys[image] for image in words.example_images[rows[stays]]]
             kept.append(stays)
             counts.append(count if stays is None else int(stays.sum()))
@@ -59,6 +64,11 @@ class Selection:
 
     def summary(self) -> str:
         return f"Sentences left out: {'; '.join(f'{count:,} {why}' for why, count in self.left_out.items())}."
+
+
+def _uncovered(regions: Shard, words: Words, targets: Targets) -> np.ndarray:
+    right = right_candidates(regions.read(Boxes), words, targets)
+    return ~np.logical_or.reduceat(right.values, right.offsets[:-1])
 
 
 def excluded_images(workspace: Workspace, splits: Sequence[str], digests: FileDigests) -> frozenset[str]:

@@ -1,12 +1,13 @@
 """Stream a split's batches from its shards, holding only a few shards at a time."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -15,43 +16,39 @@ from torch.utils.data import DataLoader, Dataset
 from ..pipeline.errors import UserError
 from ..pipeline.heap import forget_old_kernels, trimming
 from ..pipeline.ragged import offsets_of, ranges
-from .batch import MAX_STRETCH, Batch, collate
-from .data import Data
-from .lexicon import Lexicon
-from .parcel import Parcel
+from .parcel import AnyBatch, Parcel
 from .ranks import Ranks
-from .samples import Sample, SampleTable, load_shard
-from .selection import Selection
 
 WINDOW = 8  # shards shuffled together
 BATCHES_AHEAD = 16  # enough to cover the loading of a new window
 
 
-class Stream(Dataset[Parcel | UserError]):
+Example = TypeVar("Example")
+Loaded = TypeVar("Loaded")
+
+
+class Stream(Dataset[Parcel[AnyBatch] | UserError], Generic[Loaded, AnyBatch], ABC):
     """Batch `step` depends on the seed and `step` alone. That is all there is to resuming, and why any number of
     loader workers give the same batches.
     """
 
     def __init__(
-        self,
-        data: Data,
-        lexicon: Lexicon,
-        split: str,
-        batch_size: int,
-        device: torch.device,
-        seed: int | None = None,
-        ranks: Ranks | None = None,
-        selection: Selection | None = None,
-        mirror: bool = False,
+        self, counts: tuple[int, ...], batch_size: int, device: torch.device, seed: int | None, ranks: Ranks | None
     ) -> None:
-        """With no `seed`, examples come in stored order. With `ranks`, each batch is this process's part of it."""
-        self.data, self.lexicon, self.split, self.batch_size = data, lexicon, split, batch_size
+        """`counts` are the examples in each shard. With no `seed`, they come in stored order. With `ranks`, each batch
+        is this process's part of it.
+        """
+        self.counts, self.batch_size = counts, batch_size
         self.device, self.seed, self.ranks = device, seed, ranks or Ranks()
-        self.selection, self.mirror = selection, mirror
-        self.counts = selection.counts if selection else tuple(data.counts(split))
         self.examples = sum(self.counts)
         self.steps_per_epoch = math.ceil(self.examples / batch_size)
-        self._loaded: OrderedDict[int, tuple[SampleTable, np.ndarray]] = OrderedDict()
+        self._loaded: OrderedDict[int, Loaded] = OrderedDict()
+
+    @abstractmethod
+    def load(self, number: int) -> Loaded: ...
+
+    @abstractmethod
+    def batch(self, step: int) -> AnyBatch: ...
 
     def size_of(self, step: int) -> int:
         """The examples in batch `step`, over all processes."""
@@ -67,42 +64,28 @@ class Stream(Dataset[Parcel | UserError]):
             places += order[max(start - offsets[number], 0) : stop - offsets[number]].tolist()
         return places
 
-    def samples(self, step: int) -> list[Sample]:
-        """Batch `step`, over all processes."""
-        return [table.sample(row, mirror) for table, row, mirror in self._examples(step)]
+    def own_part(self, examples: list[Example]) -> tuple[list[Example], int]:
+        """This process's examples, and their weight. Gradients are averaged over processes, hence the count.
 
-    def batch(self, step: int) -> Batch:
-        examples = self._examples(step)
+        A process left without examples must still join the others' backward pass, so it takes one at no weight.
+        """
         own = examples[self.ranks.rank :: self.ranks.count]
-        # A process left without examples must still join the others' backward pass, so it takes one at no weight.
-        # Gradients are averaged over processes, hence the count.
-        weight = self.ranks.count if own else 0
-        # A GPU would rather have one large rectangle than several launches.
-        stretch = MAX_STRETCH if self.device.type == "cpu" else math.inf
-        batch = collate([table.sample(row, mirror) for table, row, mirror in own or examples[:1]], stretch)
-        candidates = sum(len(table.right[row]) for table, row, _ in examples)
-        return replace(batch, example_weight=weight / len(examples), candidate_weight=weight / candidates)
+        return (own, self.ranks.count) if own else (examples[:1], 0)
 
-    def check_lengths(self) -> None:
-        """Refuse an overlong sentence now, and not hours into a run. No sentence has more pieces than bytes."""
-        for number, shard in enumerate(self.data.corpus.shards):
-            if self.counts[number] and shard.facts["longest_sentence_bytes"] > self.lexicon.max_pieces:
-                load_shard(self.data, self.lexicon, number, self.split)
-
-    def __getitem__(self, step: int) -> Parcel | UserError:
+    def __getitem__(self, step: int) -> Parcel[AnyBatch] | UserError:
         try:
             return Parcel.of(self.batch(step))
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
 
-    def batches(self, steps: Sequence[int], workers: int = 0, start_method: str | None = None) -> Generator[Batch]:
+    def batches(self, steps: Sequence[int], workers: int = 0, start_method: str | None = None) -> Generator[AnyBatch]:
         """Those batches on the device. From this call on, `workers` processes or else one thread make them ahead."""
         forget_old_kernels()
         made = self._made_in_workers(steps, workers, start_method) if workers else self._made_in_thread(steps)
         return trimming(made)
 
-    def _made_in_workers(self, steps: Sequence[int], workers: int, start_method: str | None) -> Iterator[Batch]:
-        def opened(parcel: Parcel | UserError) -> Batch:
+    def _made_in_workers(self, steps: Sequence[int], workers: int, start_method: str | None) -> Iterator[AnyBatch]:
+        def opened(parcel: Parcel[AnyBatch] | UserError) -> AnyBatch:
             if isinstance(parcel, UserError):
                 raise parcel
             return parcel.open(self.device)
@@ -119,8 +102,8 @@ class Stream(Dataset[Parcel | UserError]):
         )
         return map(opened, loader)
 
-    def _made_in_thread(self, steps: Sequence[int]) -> Iterator[Batch]:
-        def make(step: int) -> Batch:
+    def _made_in_thread(self, steps: Sequence[int]) -> Iterator[AnyBatch]:
+        def make(step: int) -> AnyBatch:
             # On a CPU too: a parcel aligns every tensor alike in every run, and the order of sums can depend on that.
             parcel = Parcel.of(self.batch(step))
             if self.device.type == "cuda":
@@ -128,7 +111,7 @@ class Stream(Dataset[Parcel | UserError]):
                 parcel = parcel.pin_memory()
             return parcel.open(self.device)
 
-        def in_order() -> Iterator[Batch]:
+        def in_order() -> Iterator[AnyBatch]:
             try:
                 while ahead:
                     batch = ahead.popleft().result()
@@ -142,20 +125,11 @@ class Stream(Dataset[Parcel | UserError]):
         ahead = deque(islice(futures, BATCHES_AHEAD))
         return in_order()
 
-    def _examples(self, step: int) -> list[tuple[SampleTable, int, bool]]:
-        """Each one's table, its row, and whether to mirror it."""
-        places = self.places(step)
-        mirrors = np.random.default_rng([self.seed or 0, step, 0, 1]).random(len(places)) < 0.5 * self.mirror
-        loaded = ((self._shard(shard), number) for shard, number in places)
-        return [(table, rows[number], mirror) for ((table, rows), number), mirror in zip(loaded, mirrors, strict=True)]
-
-    def _shard(self, number: int) -> tuple[SampleTable, np.ndarray]:
+    def shard(self, number: int) -> Loaded:
         if number not in self._loaded:
             if len(self._loaded) >= (1 if self.seed is None else WINDOW):
                 self._loaded.popitem(last=False)
-            table, rows = load_shard(self.data, self.lexicon, number, self.split)
-            kept = self.selection.kept[number] if self.selection else None
-            self._loaded[number] = table, rows if kept is None else rows[kept]
+            self._loaded[number] = self.load(number)
         self._loaded.move_to_end(number)
         return self._loaded[number]
 

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..pipeline.corpus import REFER
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import FileDigests, fingerprint, read_manifest, remove_partials, write_manifest
 from ..pipeline.progress import log
 from ..pipeline.tables import Refs
 from ..pipeline.workspace import Workspace, as_list, locked
+from .base_recipe import load_among
 from .data import Data
 from .ranks import Ranks
-from .recipes import load_recipe
 from .runs import Run
 from .selection import Selection, excluded_images, images_among
+from .task_names import RECIPES_BY_TASK, choose_task
 
 SECONDS_PER_CHECKPOINT = 300
 
@@ -29,8 +31,10 @@ class TrainingResult:
     steps: int
     seconds: float
     best_step: int
-    val_accuracy: float | None
-    """That of the best checkpoint, in percent; None with no val split."""
+    task: str
+    metric: str
+    val_score: float | None
+    """That metric for the best checkpoint, in percent; None with no val split."""
     val_images_trained_on: int
     """How many val images the run or its ancestors trained on. Any make that accuracy too high."""
     left_out: dict[str, int]
@@ -41,9 +45,11 @@ def train(
     recipe: str | Path = "default",
     settings: Mapping[str, object] | None = None,
     *,
+    task: str | None = None,
     run: str | None = None,
     regions: str | None = None,
     edges: Sequence[str] = (),
+    also: Sequence[str | Path] = (),
     exclude_images: Sequence[str] = (),
     workdir: str | Path | None = None,
     device: str = "auto",
@@ -53,8 +59,16 @@ def train(
 ) -> TrainingResult:
     """Train a named recipe or a recipe file, with `settings` on top. Repeating a call resumes its run."""
     workspace, ranks = Workspace(workdir), Ranks.from_environment()
-    recipe_name, chosen = load_recipe(recipe, settings or {})
-    data = Data.for_recipe(workspace, chosen, regions, as_list(edges))
+    task, also = choose_task(workspace.corpus(), task), as_list(also)
+    recipe_name, chosen = load_among(RECIPES_BY_TASK[task], recipe, settings or {})
+    if also and task != "pretrain":
+        raise UserError("--also adds other workspaces' data to pre-training. Give --task pretrain, or leave it out.")
+    if edges and task != REFER:
+        raise UserError(f"The task {task} uses no edges. Leave out --edges.")
+    if task == REFER:
+        data, first_refs = Data.for_recipe(workspace, chosen, regions, as_list(edges)), chosen.train_refs
+    else:
+        data, first_refs = Data.for_oscar(workspace, regions, also), None
     data.require("train")
     with FileDigests(workspace.root / "digests.json") as digests:
         excluded = excluded_images(workspace, as_list(exclude_images), digests)
@@ -64,13 +78,15 @@ def train(
             parent = Run.find(workspace, chosen.init) if chosen.init else None
             start = digests.of_model(str(parent.best) if parent else chosen.encoder)
     origin = {
+        "task": task,
         "recipe": chosen.as_dict(),
         "precision": precision,
         "start_digest": start,
-        "data_digest": fingerprint(data.digest(), chosen.train_refs and data.corpus.digest(Refs)),
+        "data_digest": fingerprint(data.digest(), first_refs and data.corpus.digest(Refs)),
         "excluded_digest": fingerprint(sorted(excluded)),
     }
-    target = Run.named(workspace, run or f"{recipe_name}-{fingerprint(origin)[:8]}")
+    label = recipe_name if task == REFER else f"{task}-{recipe_name}"
+    target = Run.named(workspace, run or f"{label}-{fingerprint(origin)[:8]}")
 
     with locked(target.folder) if ranks.leads else nullcontext():
         if target.exists():
@@ -81,14 +97,16 @@ def train(
             return TrainingResult(target.name, str(target.folder), **read_manifest(target.result))
 
         from ..pipeline.hardware import Hardware
-        from .session import Session
+        from .oscar.session import OscarSession
+        from .refer_session import ReferSession
 
         if ranks.leads:
             remove_partials(target.folder)
-        session = Session(data, Hardware.choose(device, precision), ranks, workers)
-        origin["command"] = _command(target, data, as_list(exclude_images), precision)
+        common = data, Hardware.choose(device, precision), ranks, workers
+        session = ReferSession(*common) if task == REFER else OscarSession(task, *common)
+        origin["command"] = _command(target, task, data, also, as_list(exclude_images), precision)
         origin["trained_on"] = data.sources()
-        selection = Selection.of(data, chosen.train_refs, excluded)
+        selection = Selection.of(data, first_refs, excluded, getattr(chosen, "self_critical", False))
         if selection.left_out:
             log.info(selection.summary())
         elif excluded:
@@ -99,7 +117,9 @@ def train(
             "steps": standing.step,
             "seconds": round(standing.seconds, 1),
             "best_step": standing.best_step,
-            "val_accuracy": standing.best_accuracy,
+            "task": task,
+            "metric": chosen.metric,
+            "val_score": standing.best_score,
             "val_images_trained_on": images_among(data, "val", target.images()),
             "left_out": selection.left_out,
         }
@@ -109,11 +129,14 @@ def train(
     return TrainingResult(target.name, str(target.folder), **figures)
 
 
-def _command(run: Run, data: Data, exclude_images: list[str], precision: str) -> str:
+def _command(
+    run: Run, task: str, data: Data, also: Sequence[str | Path], exclude_images: list[str], precision: str
+) -> str:
     """One that carries on with the run."""
     words = ["vlg", "train", "--run", run.name, "--recipe", str(run.folder / "recipe.yaml")]
     options = [("--regions", data.regions.name), *(("--edges", edges.name) for edges in data.edge_sets)]
     options += [("--exclude-images", str(Path(given).expanduser().absolute())) for given in exclude_images]
+    options += [("--task", task), *(("--also", str(Workspace(other).root)) for other in also)]
     options += [("--precision", precision)] * (precision != "auto")
     return shlex.join(words + [word for option in options for word in option])
 
@@ -129,6 +152,7 @@ def _check_same_run(run: Run, origin: dict[str, Any]) -> None:
 
 
 _ORIGINS = {
+    "task": "the task",
     "precision": "--precision",
     "start_digest": "the starting weights",
     "data_digest": "the data",

@@ -1,6 +1,5 @@
 """Read the checkpoints of the VL-BERT and VL-BERT-Graph authors."""
 
-import pickle
 import re
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ from torch import Tensor
 from ..pipeline.errors import UserError, blame, listing
 from .architecture import Architecture, EncoderShape, GraphShape
 from .embeddings import VALUES_PER_FREQUENCY
-from .foreign_keys import DROP, Rule, bert_layer_rules, translate
+from .foreign_keys import DROP, Rule, bert_layer_rules, check_fit, read_state, translate
 from .tasks.refer import ReferModel
-from .weights import Weights, model_around
+from .weights import Weights, empty_model, model_around
 
 GEOMETRY_FREQUENCIES = 256
 
@@ -74,7 +73,7 @@ def read_checkpoint(path: Path, config_path: Path) -> tuple[ReferModel, list[str
         config = dict(yaml.safe_load(config_path.read_bytes())["NETWORK"]["VLBERT"])
     if unusual := [key for key, value in _ASSUMED.items() if config.get(key, value) != value]:
         raise UserError(f"{config_path} changes {listing(unusual)}, and vlg implements only the authors' defaults.")
-    state = _read_state(path)
+    state = read_state(path)
     weights, dropped = translate(state, RULES, str(path))
 
     untrained = []
@@ -83,27 +82,8 @@ def read_checkpoint(path: Path, config_path: Path) -> tuple[ReferModel, list[str
         if "vlbert.mvrc_head.transform.dense.weight" in state and "head.2.weight" not in weights:
             untrained = ["head.2.weight", "head.2.bias"]
             weights |= {"head.2.weight": torch.zeros(1, architecture.encoder.width), "head.2.bias": torch.zeros(1)}
-    with torch.device("meta"):
-        expected = ReferModel(architecture).state_dict()
-    if missing := sorted(expected.keys() - weights.keys()):
-        raise UserError(f"{path} lacks the tensors for: {listing(missing)}.")
-    if misfits := [name for name in weights if name not in expected or expected[name].shape != weights[name].shape]:
-        raise UserError(f"{path} has tensors that do not fit the model in {config_path}: {listing(misfits)}.")
+    check_fit(weights, empty_model(architecture).state_dict(), path, config_path)
     return model_around(architecture, weights), dropped, untrained
-
-
-def _read_state(path: Path) -> Weights:
-    with blame(f"Cannot read {path} as a checkpoint of weights alone"):
-        try:
-            contents = torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:  # torch's own message advises running the file's code
-            raise ValueError("it is another kind of file, or it names code, which vlg never runs") from error
-        state = contents.get("state_dict", contents)
-        old_names = {".gamma": ".weight", ".beta": ".bias"}
-        return {
-            re.sub(r"\.(gamma|beta)$", lambda match: old_names[match[0]], key.removeprefix("module.")): tensor
-            for key, tensor in state.items()
-        }
 
 
 def _architecture(weights: Weights, config: dict[str, Any]) -> Architecture:

@@ -15,6 +15,8 @@ from torch import Tensor
 from ..pipeline.errors import blame
 from ..pipeline.files import atomically
 from .architecture import Architecture
+from .oscar.architecture import OscarArchitecture
+from .oscar.network import OscarModel
 from .runs import Run
 from .tasks.refer import ReferModel
 
@@ -36,15 +38,20 @@ def load_tensors(path: Path) -> tuple[Weights, dict[str, Any]]:
         return {name: file.get_tensor(name).clone() for name in names}, json.loads(file.metadata()["vlg"])
 
 
-def model_around(architecture: Architecture, weights: Weights) -> ReferModel:
-    """A model that holds exactly these weights, with no time spent on random ones."""
+def empty_model(architecture: Architecture | OscarArchitecture) -> Any:
+    """A `ReferModel` or an `OscarModel` whose tensors have shapes and no values."""
     with torch.device("meta"):
-        model = ReferModel(architecture)
+        return ReferModel(architecture) if isinstance(architecture, Architecture) else OscarModel(architecture)
+
+
+def model_around(architecture: Architecture | OscarArchitecture, weights: Weights) -> Any:
+    """A model that holds exactly these weights, with no time spent on random ones."""
+    model = empty_model(architecture)
     model.load_state_dict(weights, assign=True)
     return model
 
 
-def load_best(run: Run) -> ReferModel:
+def load_best(run: Run) -> Any:
     run.require_best()
     with blame(f"{run.best} does not fit its run.json"):
         return model_around(run.architecture(), load_tensors(run.best)[0])

@@ -11,6 +11,10 @@ from .boxes import clip
 UNNAMED = ""  # the name of a box with no usable category, and of the whole image
 UNSPLIT = ""  # the split of an example whose dataset has none
 MAX_BOXES_PER_IMAGE = 1000  # COCO's fullest picture has 93
+UNKNOWN_SIZE = 1, 1  # of an image that neither its dataset nor a picture gives one for, so that boxes are fractions
+REFER = "refer"
+CAPTION_TASKS = "caption", "retrieval", "pretrain"
+_NO_TARGET = np.zeros(4, np.float32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,10 +24,12 @@ class Example:
     id: str
     split: str
     text: str
-    target: np.ndarray
+    target: np.ndarray = field(default_factory=lambda: _NO_TARGET)
     """[4] the box that the sentence describes."""
-    ref: int
+    ref: int = 0
     """Its ref's number among the split's, in file order. A ref is one object, with all the sentences about it."""
+    label: str = ""
+    """For OSCAR's tasks, a JSON object with any of `answers`, `type`, `domain` and `second_image`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +42,8 @@ class Image:
     """[K, 4] every annotated object, inside the picture."""
     names: list[str]
     examples: list[Example] = field(default_factory=list)
+    follows: str | None = None
+    """The id of the image whose sentences are about this one too. The two share a shard."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +87,14 @@ class Source:
     """"detect" where only targets may be listed, which would make the choice trivial."""
     sized_by_pictures: bool = False
     """Whether the images' sizes are read from the pictures."""
+    tasks: tuple[str, ...] = (REFER,)
+    """Those that it can train, the usual one first."""
+    instances: tuple[Path, ...] = ()
+    """Those of `files` that only add boxes to captions or questions."""
+
+    @property
+    def annotations(self) -> list[Path]:
+        return [file for file in self.files if file not in self.instances]
 
 
 def tidy_boxes(corners: np.ndarray, names: list[str], width: float, height: float, untidy: Counter[str]) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import boxes
 from .building import Contents, Job, Plan, build
-from .corpus import UNNAMED, Objects
+from .corpus import UNKNOWN_SIZE, UNNAMED, Objects
 from .errors import UserError
 from .extractor import map_pictures
 from .files import FileDigests, fingerprint
@@ -71,6 +71,8 @@ def import_detections(corpus: ShardSet, path: Path, min_score: float | None, dig
         return found
 
     def contents(shard: Shard) -> Contents:
+        if (shard.read(Boxes).image_sizes == UNKNOWN_SIZE).all(axis=1).any():
+            raise UserError(f"{path} is in pixels, and only the pictures give their sizes. Give them with --images.")
         nothing = Objects(np.zeros((0, 4), np.float32), [])
         return _tables(shard, [by_image().get(image_id, nothing) for image_id in shard.facts["image_ids"]], {})
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from .building import Contents, Job, Plan, build
-from .corpus import Image, Source
+from .corpus import REFER, Image, Source
 from .errors import UserError
 from .files import FileDigests, fingerprint
 from .pictures import find_album, image_key
@@ -20,7 +20,7 @@ from .runner import Runner
 from .shards import ShardSet
 from .splitting import assign_splits
 from .store import DEFAULT_STORE
-from .tables import Boxes, Names, Refs, Sentences, Targets, Words, number_strings
+from .tables import Boxes, Labels, Names, Refs, Sentences, Targets, Words, number_strings
 from .words import split_words
 from .workspace import CORPUS, Workspace
 
@@ -47,12 +47,13 @@ def ingest(
             _check_same_dataset(workspace, previous, source, corpus.images)
         is_unsplit = assign_splits(corpus.images, previous)
         jobs = [
-            Job(fingerprint(inputs, [image.id for image in images]), partial(_contents, images), len(images))
+            Job(fingerprint(inputs, [image.id for image in images]), partial(_contents, images, source), len(images))
             for images in _group(corpus.images, previous, images_per_shard)
         ]
         settings = {
             "dataset": source.name,
             "format": source.format,
+            "tasks": list(source.tasks),
             "untidy": dict(corpus.untidy),
             "categories": corpus.categories,
             "split_by_vlg": is_unsplit,
@@ -81,6 +82,10 @@ def _inputs(source: Source, file_names: list[str], digests: FileDigests) -> str:
 def images_of(corpus: ShardSet) -> dict[str, str]:
     """File names by image id."""
     return dict(zip(corpus.gathered("image_ids"), corpus.gathered("file_names"), strict=True))
+
+
+def is_refer(corpus: ShardSet) -> bool:
+    return REFER in corpus.settings["tasks"]
 
 
 def split_sizes(corpus: ShardSet) -> dict[str, int]:
@@ -112,7 +117,9 @@ def _check_same_dataset(workspace: Workspace, previous: ShardSet, source: Source
 
 def _group(images: list[Image], previous: ShardSet | None, images_per_shard: int) -> list[list[Image]]:
     """Images stay in the shard that they had, so that nothing is extracted twice. New ones get new shards."""
-    unplaced = {image.id: image for image in images}
+    unplaced, followers = {image.id: image for image in images if not image.follows}, defaultdict(list)
+    for image in images:
+        followers[image.follows].append(image)
     groups = [
         [unplaced.pop(image_id) for image_id in shard.facts["image_ids"] if image_id in unplaced]
         for shard in (previous.shards if previous else [])
@@ -125,10 +132,10 @@ def _group(images: list[Image], previous: ShardSet | None, images_per_shard: int
     for _, alike in sorted(by_splits.items()):
         count = -(-len(alike) // images_per_shard)
         groups += [alike[start::count] for start in range(count)]
-    return [group for group in groups if group]
+    return [[own for image in group for own in (image, *followers[image.id])] for group in groups if group]
 
 
-def _contents(images: list[Image]) -> Contents:
+def _contents(images: list[Image], source: Source) -> Contents:
     examples = [example for image in images for example in image.examples]
     words, word_ids = number_strings(split_words(example.text) for example in examples)
     for example, length in zip(examples, word_ids.lengths.tolist(), strict=True):
@@ -150,6 +157,8 @@ def _contents(images: list[Image]) -> Contents:
         Refs(np.array([example.ref for example in examples], np.int32)),
         Sentences([example.id for example in examples], [example.text for example in examples]),
     ]
+    if REFER not in source.tasks:
+        tables.append(Labels([example.label for example in examples]))
     facts = {
         "image_ids": [image.id for image in images],
         "file_names": [image.file_name for image in images],

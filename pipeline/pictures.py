@@ -35,6 +35,7 @@ COCO_FOLDERS = (
 
 _ESCAPES = re.compile(r"^([A-Za-z]:)?[/\\]|(^|[/\\])\.\.[/\\]")  # an absolute path, or a step up
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+201[45]_)?(\d{12})\.jpg", re.IGNORECASE)
+_NLVR2_NAME = re.compile(r"\w+-\d+-\d+-img[01]\.png")
 
 
 class BadPictures(UserError):
@@ -63,11 +64,15 @@ def image_finder(images: Mapping[str, str]) -> Callable[[str], str | None]:
 
 
 def _spellings(file_name: str) -> Iterator[str]:
-    """COCO 2014 and 2017 hold the same pictures under other names."""
+    """COCO 2014 and 2017 hold the same pictures under other names, and in a folder for each split."""
     yield file_name
     if _COCO_NAME.fullmatch(base := file_name.rpartition("/")[2]):
         number = image_key(base)
         yield from (number, f"COCO_train2014_{number}", f"COCO_val2014_{number}")
+        yield from (f"{part}/COCO_{part}_{number}" for part in ("train2014", "val2014", "test2014", "test2015"))
+        yield from (f"{part}/{number}" for part in ("train2017", "val2017"))
+    elif _NLVR2_NAME.fullmatch(base):  # its three archives unpack to different depths
+        yield from (base, f"images/{file_name}")
 
 
 @dataclass(frozen=True)

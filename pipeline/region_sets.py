@@ -5,6 +5,7 @@ from typing import Any
 from .errors import UserError, listing
 from .files import FileDigests, fingerprint
 from .hub import short_name
+from .ingest import is_refer
 from .origins import command_of, edited_since
 from .shards import ShardSet
 from .tables import Boxes, Names
@@ -27,6 +28,10 @@ def open_regions(workspace: Workspace, corpus: ShardSet, name: str | None, among
 def open_candidates(workspace: Workspace, name: str | None) -> tuple[ShardSet, ShardSet]:
     """The corpus, and a region set to take boxes and names from. Sets that differ only in features count as one."""
     corpus = workspace.corpus()
+    if not is_refer(corpus):
+        raise UserError(
+            f"Only referring expressions use edges, and {corpus.settings['dataset']} has none. Run `vlg train`."
+        )
     if not any(shard.facts["splits"] for shard in corpus.shards):
         raise UserError(f"The dataset {corpus.settings['dataset']} has no sentences, so there is nothing to connect.")
     current = [regions for regions in workspace.sets("regions") if is_current(regions, corpus)]

@@ -9,7 +9,7 @@ from .candidates import Coverage, coverage
 from .errors import UserError
 from .files import FileDigests
 from .hub import model_name
-from .ingest import IMAGES_PER_SHARD, ingest
+from .ingest import IMAGES_PER_SHARD, ingest, is_refer, split_sizes
 from .origins import remember_dataset, remember_regions
 from .pictures import Album, find_pictures, naming_bad_pictures
 from .readers import find_source
@@ -36,7 +36,11 @@ class RegionsResult:
     extracted_images: int
     """How many images this call had to work on."""
     untidy: dict[str, int]
+    tasks: list[str]
+    sentences: dict[str, int]
+    """By split."""
     splits: dict[str, Coverage]
+    """Only for referring expressions."""
     official_sizes: dict[str, int]
     """For each split whose size is not the published one, that one."""
 
@@ -92,7 +96,7 @@ def extract_rois(
         remember_dataset(workspace, source, album, digests)
         remember_regions(workspace, regions, choices.command(data), files, pictures, digests)
 
-        splits, official = coverage(corpus, regions), official_sizes(source.name)
+        splits, official = coverage(corpus, regions) if is_refer(corpus) else {}, official_sizes(source.name)
         counts = [corpus.settings["untidy"], *(shard.facts.get("untidy", {}) for shard in regions.shards)]
         return RegionsResult(
             name=regions.name,
@@ -104,6 +108,8 @@ def extract_rois(
             regions=sum(shard.facts["regions"] for shard in regions.shards),
             extracted_images=extracted,
             untidy=dict(sum(map(Counter, counts), Counter())),
+            tasks=corpus.settings["tasks"],
+            sentences=split_sizes(corpus),
             splits=splits,
             official_sizes={s: size for s, size in official.items() if s in splits and splits[s].examples != size},
         )

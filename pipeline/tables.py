@@ -103,6 +103,14 @@ class Sentences(Table):
 
 
 @dataclass(frozen=True)
+class Labels(Table):
+    """Only in the corpus of captions or questions."""
+
+    labels: list[str]
+    """Per example, a JSON object."""
+
+
+@dataclass(frozen=True)
 class Vectors(Table):
     strings: list[str]
     vectors: np.ndarray

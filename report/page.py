@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..model import Ablation, Evaluation
+from ..model.task_names import RECIPES_BY_TASK
+from ..pipeline.corpus import REFER
 from . import ablation
 from .breakdown import Record, break_down
 from .drawing import BLUE, GREEN, RED, Mark, draw
@@ -43,30 +45,23 @@ def render(
     study: Ablation | None = None,
 ) -> tuple[str, int]:
     """The page, and how many of its pictures are blanks. With a `study`, `scored` is its best row's run."""
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-    blanks = []
+    thumbnails = Thumbnails(pictures)
 
     def thumbnail(record: Record) -> str:
-        picture = pictures(record["file_name"], record["image_size"])
-        blanks.append(picture is None)
         marks = [
             Mark(record["target"], BLUE, is_faint=record["hit"]),
             Mark(record["box"], GREEN if record["hit"] else RED),
         ]
-        file = io.BytesIO()
-        draw(picture, record["image_size"], marks, THUMBNAIL_SIDE).save(file, "jpeg", quality=85, subsampling=0)
-        return _inline("jpeg", file.getvalue())
+        return thumbnails(record["file_name"], record["image_size"], marks)
 
-    loader = FileSystemLoader(Path(__file__).parent)
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    page = templates.get_template("page.html").render(
+    page = fill(
+        "page.html",
         title=title,
         scored=scored,
         edges=edges_text(scored),
         cautions=cautions(scored),
         recipe=recipe,
-        curves=any(curves.values()) and _inline("png", png(_curves(curves))),
+        curves=curves_picture(curves, REFER),
         breakdowns={split: break_down(Path(score.predictions)) for split, score in scored.splits.items()},
         thumbnail=thumbnail,
         colours={"target": BLUE, "hit": GREEN, "miss": RED},
@@ -78,14 +73,39 @@ def render(
             "plot": _inline("png", png(ablation.plot(study))),
         },
     )
-    return page, sum(blanks)
+    return page, thumbnails.blanks
+
+
+class Thumbnails:
+    def __init__(self, pictures: Pictures) -> None:
+        self.pictures, self.blanks = pictures, 0
+
+    def __call__(self, file_name: str, size: Sequence[float] = (), marks: Sequence[Mark] = ()) -> str:
+        picture, file = self.pictures(file_name, size), io.BytesIO()
+        self.blanks += picture is None
+        draw(picture, size or (1, 1), marks, THUMBNAIL_SIDE).save(file, "jpeg", quality=85, subsampling=0)
+        return _inline("jpeg", file.getvalue())
+
+
+def fill(template: str, **values: Any) -> str:
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    loader = FileSystemLoader(Path(__file__).parent)
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return templates.get_template(template).render(**values)
+
+
+def curves_picture(curves: dict[str, Metrics], task: str) -> str | None:
+    return (
+        _inline("png", png(_curves(curves, RECIPES_BY_TASK[task]["default"].metric))) if any(curves.values()) else None
+    )
 
 
 def _inline(format: str, data: bytes) -> str:
     return f"data:image/{format};base64,{base64.b64encode(data).decode()}"
 
 
-def _curves(curves: dict[str, Metrics]) -> "Figure":
+def _curves(curves: dict[str, Metrics], metric: str) -> "Figure":
     drawing = figure(9, 3.2)
     losses, accuracies = drawing.subplots(1, 2)
     for metrics in curves.values():
@@ -94,11 +114,11 @@ def _curves(curves: dict[str, Metrics]) -> "Figure":
         chunks = [steps[start : start + size] for start in range(0, len(steps), size)]
         means = [sum(line["loss"] for line in chunk) / len(chunk) for chunk in chunks]
         [drawn] = losses.plot([chunk[-1]["step"] for chunk in chunks], means, "-" if len(chunks) > 1 else "o", lw=1.2)
-        epochs = [line for line in metrics if "val_accuracy" in line]
-        points = [line["step"] for line in epochs], [line["val_accuracy"] for line in epochs]
+        epochs = [line for line in metrics if "val_score" in line]
+        points = [line["step"] for line in epochs], [line["val_score"] for line in epochs]
         accuracies.plot(*points, "o-", color=drawn.get_color(), markersize=4)
     losses.set(xlabel="Step", ylabel="Training loss")
-    accuracies.set(xlabel="Step", ylabel="val accuracy, %")
+    accuracies.set(xlabel="Step", ylabel=f"val {metric}")
     if len(curves) > 1:
         legend = drawing.legend(accuracies.lines, list(curves), loc="outside right center", frameon=False, fontsize=8)
         for text in legend.get_texts():

@@ -4,12 +4,24 @@ from collections.abc import Collection, Sequence
 from functools import singledispatch
 from os.path import commonpath
 
-from ..model import Ablation, Evaluation, ImportResult, Predictions, Status, TrainingResult
+from ..model import (
+    Ablation,
+    Evaluation,
+    ImportResult,
+    Matches,
+    Predictions,
+    Replies,
+    Scores,
+    Status,
+    TaskEvaluation,
+    TrainingResult,
+)
 from ..pipeline import EdgesResult, RegionsResult, VectorsResult
 from .ablation import cells, conditions
 from .explanation import Explanation
+from .feature_plot import FeaturePlot
 from .page import Report
-from .wording import cautions, edges_text
+from .wording import cautions, edges_text, figure_rows, task_cautions
 
 
 @singledispatch
@@ -29,7 +41,15 @@ def _(result: RegionsResult) -> str:
     rows = [(name, f"{s.examples:,}", f"{s.ceiling:.2f}%", f"{s.chance:.2f}%") for name, s in result.splits.items()]
     for split, size in result.official_sizes.items():
         lines.append(f"{split} has {result.splits[split].examples:,} sentences, and the official split {size:,}.")
-    lines.append(_table([("split", "sentences", "ceiling", "chance"), *rows]) if rows else "It has no sentences.")
+    if rows:
+        lines.append(_table([("split", "sentences", "ceiling", "chance"), *rows]))
+    elif result.sentences:
+        lines.append(
+            _table([("split", "sentences"), *((name, f"{count:,}") for name, count in result.sentences.items())])
+        )
+        lines.append(f"Tasks: {', '.join(result.tasks)}.")
+    else:
+        lines.append("It has no sentences.")
     return "\n".join(lines)
 
 
@@ -56,8 +76,8 @@ def _(result: EdgesResult) -> str:
 @describe.register
 def _(result: TrainingResult) -> str:
     best = ""
-    if result.val_accuracy is not None:
-        best = f" Best val accuracy {result.val_accuracy:.2f}%, at step {result.best_step:,}."
+    if result.val_score is not None:
+        best = f" Best val {result.metric} {result.val_score:.2f}, at step {result.best_step:,}."
     if result.val_images_trained_on:
         best += f" It is not a held-out score: {result.val_images_trained_on:,} val images were trained on."
     return f"Run {result.run}: {result.steps:,} steps in {result.seconds:,.0f} s.{best}\nSaved in {result.folder}"
@@ -88,10 +108,55 @@ def _(result: Evaluation) -> str:
 
 
 @describe.register
+def _(result: TaskEvaluation) -> str:
+    files = (("Predictions", "predictions"), ("Result file", "submission"))
+    return "\n".join(
+        [
+            f"Run {result.run}, for {result.task}, on {result.dataset}.",
+            f"Boxes: {result.boxes}. Tags: {result.names}. Backbone: {result.backbone}.",
+            _table(figure_rows(result.splits)),
+            *task_cautions(result),
+            *(f"{label}: {score[key]}" for score in result.splits.values() for label, key in files if key in score),
+        ]
+    )
+
+
+@describe.register
+def _(result: Scores) -> str:
+    return _table(figure_rows({result["task"]: result}))
+
+
+@describe.register
+def _(result: Replies) -> str:
+    several = len({reply.image for reply in result.predictions}) > 1 or bool(result.unreadable)
+    lines = [
+        f"{reply.image}: " * several
+        + f'"{reply.sentence}": ' * bool(reply.sentence)
+        + f"{reply.text} ({reply.score:.2f})"
+        for reply in result.predictions
+    ]
+    return "\n".join(map(_printable, [*lines, *result.unreadable]))
+
+
+@describe.register
+def _(result: Matches) -> str:
+    rows = [(str(rank), own.file_name, f"{own.score:.2f}") for rank, own in enumerate(result.matches, start=1)]
+    return _table([("", f"of {result.images:,} pictures", "log odds"), *rows], flush_left={1})
+
+
+@describe.register
+def _(result: FeaturePlot) -> str:
+    lines = [
+        f"{title}: {share:.0f}% of regions lie nearest their own word" for title, share in result.alignment.items()
+    ]
+    return "\n".join([*lines, f"Drawn in {result.path}"])
+
+
+@describe.register
 def _(result: ImportResult) -> str:
     lines = [f"Imported {result.parameters / 1e6:.2f}M parameters into {result.folder}"]
     if result.dropped:
-        lines.append(f"Left out {len(result.dropped):,} tensors of the CNN and the pre-training heads.")
+        lines.append(f"Left out {len(result.dropped):,} tensors that vlg has no use for.")
     if result.untrained:
         lines.append(f"Not in the file, and so untrained: {', '.join(result.untrained)}.")
     return "\n".join([*lines, f"Train on from it with: vlg train --set init={result.run}"])

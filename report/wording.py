@@ -1,6 +1,9 @@
 """Sentences that the terminal and the page share."""
 
-from ..model import Evaluation
+from ..model import Evaluation, TaskEvaluation
+from ..model.metrics import Figures
+
+_NOT_FIGURES = "task", "by_type", "predictions", "submission", "precision", "images_trained_on"
 
 
 def edges_text(scored: Evaluation) -> str:
@@ -19,3 +22,24 @@ def cautions(scored: Evaluation) -> list[str]:
     if scored.detector_trained_on_coco:
         found.append("The detector was trained on COCO, so it finds too much in COCO's pictures, such as RefCOCO's.")
     return found
+
+
+def task_cautions(scored: TaskEvaluation) -> list[str]:
+    return [
+        f"NOT HELD OUT: the run or its ancestors trained on {score['images_trained_on']:,} of the images in {name}."
+        for name, score in scored.splits.items()
+        if score["images_trained_on"]
+    ]
+
+
+def figure_rows(by_split: dict[str, Figures]) -> list[list[str]]:
+    """A row for each figure, and a column for each split and for each kind of example in it."""
+    columns = {}
+    for split, figures in by_split.items():
+        columns |= {split: figures} | {f"{split}: {kind}": own for kind, own in figures.get("by_type", {}).items()}
+    names = dict.fromkeys(name for own in columns.values() for name in own if name not in _NOT_FIGURES)
+    return [["", *columns], *([name, *(_cell(own.get(name)) for own in columns.values())] for name in names)]
+
+
+def _cell(value: object) -> str:
+    return f"{value:.2f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value or "")

@@ -46,4 +46,4 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_output(vlg, cluster, own_
     with editing(own_scenes) as (_, instances):
         instances["images"][0]["file_name"] = "broken.png"
     (own_scenes / "images/broken.png").write_text("not a picture")
-    assert vlg.error(*extract, *remote).splitlines()[-1].startswith("Error: Cannot decode")
+    assert "broken.png (not a picture)" in vlg.error(*extract, *remote).splitlines()[-1]

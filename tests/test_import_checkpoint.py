@@ -114,7 +114,13 @@ def test_an_imported_run_is_a_starting_point_but_is_not_scored_on_other_features
     vlg.json("import-checkpoint", authors(lambda state: state), "--workdir", prepared)
     assert "authors' 2,048-wide region features" in vlg.error("eval", "--run", "checkpoint", "--workdir", prepared)
     result = vlg.json(
-        "train", "--set=init=checkpoint", "--set=steps=1", "--set=learning_rate=1e-9", "--workdir", prepared
+        "train",
+        "--set=init=checkpoint",
+        "--set=steps=1",
+        "--set=learning_rate=1e-9",
+        "--set=new_weights_rate=none",
+        "--workdir",
+        prepared,
     )
     parent, child = (load_best(Run(prepared / "runs" / name)) for name in ("checkpoint", result["run"]))
     torch.testing.assert_close(child.encoder.state_dict(), parent.encoder.state_dict())

@@ -90,10 +90,11 @@ def test_the_answer_is_printed_and_drawn(vlg, trained, scenes, tmp_path):
 
 def test_a_second_phrase_reuses_the_regions_until_the_picture_changes(trained, scenes, tmp_path):
     path, model = shutil.copy(scenes / "images/scene_00035.png", tmp_path), Predictor()
-    model.backbone = Mock(wraps=model.backbone)
+    model.observer.backbone = Mock(wraps=model.observer.backbone)
     [first] = model.predict(path, "the red shape", BOXES)
     assert (
-        model.predict(path, ["the blue shape", "the red shape"], BOXES)[1] == first and model.backbone.call_count == 1
+        model.predict(path, ["the blue shape", "the red shape"], BOXES)[1] == first
+        and model.observer.backbone.call_count == 1
     )
     picture = Image.open(path)
     assert model.predict(picture, "the red shape", np.array(BOXES))[0].runners_up == first.runners_up

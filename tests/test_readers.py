@@ -27,7 +27,14 @@ def test_real_datasets_have_their_published_sizes(vlg, shared, folder, sizes):
 
 
 def test_coco_instances_load_with_their_pictures_found(vlg, shared, tiny_resnet):
-    result = vlg.json("extract-rois", shared / "data/coco", "--backbone", tiny_resnet, "--image-size", 64)
+    result = vlg.json(
+        "extract-rois",
+        shared / "data/coco/annotations/instances_train2017.json",
+        "--backbone",
+        tiny_resnet,
+        "--image-size",
+        64,
+    )
     assert (result["images"], result["regions"], result["splits"]) == (80, 739 + 80, {})
     assert "no sentences" in vlg.error("build-edges", "--type", "clip")
     assert "no examples in a split called train" in vlg.error("train", "--recipe", "baseline")

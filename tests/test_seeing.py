@@ -146,6 +146,6 @@ def test_tensorboard_gets_the_metrics(trained):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     events, metrics = EventAccumulator(str(trained / "tensorboard")).Reload(), lines(trained / "metrics.jsonl")
-    for name in ("loss", "val_accuracy"):
+    for name in ("loss", "val_score"):
         expected = [(line["step"], pytest.approx(line[name])) for line in metrics if name in line]
         assert [(event.step, event.value) for event in events.Scalars(name)] == expected != []

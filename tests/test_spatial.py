@@ -12,7 +12,7 @@ from vlg.model import Recipe
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
 from vlg.model.pretrained import start_from_bert
-from vlg.model.stream import Stream
+from vlg.model.refer_stream import ReferStream
 from vlg.pipeline.ragged import Ragged
 from vlg.pipeline.spatial import CHANNELS, RANK_DECAY, mirrored, spatial_edges
 from vlg.pipeline.tables import Boxes, Names
@@ -91,7 +91,7 @@ def stream_of(bert, mirror):
     data = Data.for_recipe(Workspace(), Recipe(edge_types=("spatial",)), None, [])
     words, names = count_strings(data.corpus, data.regions)
     lexicon = Lexicon.build(start_from_bert(str(bert)).tokenizer_json, [*words, *names], 36)
-    return Stream(data, lexicon, "train", 10_000, torch.device("cpu"), mirror=mirror)
+    return ReferStream(data, lexicon, "train", 10_000, torch.device("cpu"), mirror=mirror)
 
 
 def test_a_mirrored_example_is_that_of_a_mirrored_dataset(vlg, own_scenes, tiny_bert):

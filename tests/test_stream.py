@@ -7,7 +7,8 @@ from vlg.model import RECIPES
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
 from vlg.model.pretrained import start_from_bert
-from vlg.model.stream import WINDOW, Stream
+from vlg.model.refer_stream import ReferStream
+from vlg.model.stream import WINDOW
 from vlg.pipeline import UserError, build_edges, extract_rois
 from vlg.pipeline.vectors import count_strings
 from vlg.pipeline.workspace import Workspace
@@ -17,7 +18,7 @@ def make_stream(workdir, bert, batch_size=32, seed=0, max_pieces=36):
     data = Data.for_recipe(Workspace(workdir), RECIPES["default"], None, [])
     words, names = count_strings(data.corpus, data.regions)
     lexicon = Lexicon.build(start_from_bert(str(bert)).tokenizer_json, [*words, *names], max_pieces)
-    return Stream(data, lexicon, "train", batch_size, torch.device("cpu"), seed)
+    return ReferStream(data, lexicon, "train", batch_size, torch.device("cpu"), seed)
 
 
 def tensors_of(batches):
@@ -38,7 +39,7 @@ def test_each_epoch_is_a_new_order_of_every_example(prepared, tiny_bert, batch_s
 
 
 def test_an_epoch_reads_each_shard_once_and_holds_a_window(prepared, tiny_bert, monkeypatch):
-    from vlg.model import stream as module
+    from vlg.model import refer_stream as module
 
     stream, loads, load = make_stream(prepared, tiny_bert), [], module.load_shard
     monkeypatch.setattr(module, "load_shard", lambda *arguments: loads.append(arguments[2]) or load(*arguments))

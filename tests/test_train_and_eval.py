@@ -20,8 +20,8 @@ def test_training_learns_and_leaves_a_whole_run(train, vlg):
     result = train(epochs=12, learning_rate=3e-3, dropout=0, batch_size=32)
     folder = Path(result["folder"])
     metrics = lines(folder / "metrics.jsonl")
-    accuracies = [line["val_accuracy"] for line in metrics if "val_accuracy" in line]
-    assert len(accuracies) == 12 and result["val_accuracy"] == max(accuracies)
+    accuracies = [line["val_score"] for line in metrics if "val_score" in line]
+    assert len(accuracies) == 12 and result["val_score"] == max(accuracies)
     assert vlg.json("eval", "--precision=fp32")["splits"]["val"]["accuracy"] == max(accuracies)
     assert vlg.json("eval", "--split", "train")["splits"]["train"]["accuracy"] > 45  # chance is 20
     assert yaml.safe_load((folder / "recipe.yaml").read_text())["learning_rate"] == 3e-3
@@ -115,20 +115,20 @@ def test_a_loss_that_is_not_finite_stops_the_run(train, vlg):
 def test_a_failed_validation_keeps_the_epoch(train, vlg, prepared, monkeypatch):
     whole = train("--run", "whole")
     with monkeypatch.context() as patch:
-        patch.setattr("vlg.model.session.outcomes", Mock(side_effect=OSError("the disk is gone")))
+        patch.setattr("vlg.model.refer_session.outcomes", Mock(side_effect=OSError("the disk is gone")))
         assert "the disk is gone" in train("--run", "broken", how=vlg.error)
     assert "has not finished an epoch" in vlg.error("eval", "--run", "broken")
     assert "Carrying on from step 8" in train("--run", "broken", how=vlg.text)
     logs = [lines(prepared / "runs" / run / "metrics.jsonl") for run in (whole["run"], "broken")]
-    assert len({tuple((line.get("loss"), line.get("val_accuracy")) for line in log) for log in logs}) == 1
+    assert len({tuple((line.get("loss"), line.get("val_score")) for line in log) for log in logs}) == 1
 
 
 def test_an_overlong_sentence_is_refused_before_the_first_step(vlg, own_scenes, tiny_bert):
     with editing(own_scenes) as (refs, _):
-        next(ref for ref in refs if ref["split"] == "val")["sentences"][0]["sent"] = "red " * 37
+        next(ref for ref in refs if ref["split"] == "val")["sentences"][0]["sent"] = "red " * 67
     vlg.json("extract-rois", own_scenes, "--backbone", "none")
     message = vlg.error("train", "--recipe", "baseline", "--set", f"encoder={tiny_bert}")
-    assert "has over 36 word pieces" in message and "Training" not in message
+    assert "has over 66 word pieces" in message and "Training" not in message
 
 
 def test_a_run_scores_elsewhere_only_on_its_own_backbone_and_edge_model(
@@ -172,4 +172,4 @@ def test_an_encoder_that_is_not_there_or_not_whole_is_an_error(train, vlg, tiny_
     weights = load_file(tiny_bert / "model.safetensors")
     del weights["encoder.layer.1.output.dense.weight"]
     save_file(weights, broken / "model.safetensors", {"format": "pt"})
-    assert "lacks weights: encoder.layer.1.output.dense.weight" in train(encoder=broken, how=vlg.error)
+    assert "lacks weights: bert.encoder.layer.1.output.dense.weight" in train(encoder=broken, how=vlg.error)

@@ -6,12 +6,14 @@ from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from ..model import Ablation, Recipe, evaluate, train
+from ..model import Ablation, Evaluation, Recipe, evaluate, train
 from ..model.comparison import Trial, compare
 from ..model.data import Data
 from ..model.ranks import Ranks
 from ..model.recipes import CONTROLS, GRAPH_KEYS, TABLE_1, load_recipe
+from ..model.task_names import choose_task
 from ..pipeline import UserError, build_edges, edge_sets
+from ..pipeline.corpus import REFER
 from ..pipeline.edge_types import edge_type
 from ..pipeline.errors import listing
 from ..pipeline.files import fingerprint, write_manifest
@@ -63,6 +65,7 @@ def ablate(
         raise UserError(f"{name!r} cannot name a study. Use letters, digits, dots and dashes.")
     variants = _variants(as_list(recipes) or [*TABLE_1, *CONTROLS], settings, vary)
     corpus = workspace.corpus()
+    choose_task(corpus, REFER)
     region_set = open_regions(workspace, corpus, regions)
     for split in ("train", *splits):
         Data(corpus, region_set, ()).require(split)
@@ -78,7 +81,9 @@ def ablate(
             own_edges = [edges[type] for type in _edge_types(variant.recipe)]
             seeded = variant.settings | {"seed": seed}
             trained = train(variant.source, seeded, edges=own_edges, exclude_images=exclude_images, **shared)
-            trials[row].append((trained, evaluate(trained.run, splits=splits, **shared)))
+            evaluation = evaluate(trained.run, splits=splits, **shared)
+            assert isinstance(evaluation, Evaluation)
+            trials[row].append((trained, evaluation))
 
     scored = [own[0][1] for own in trials.values()]
     rows = compare(dict(trials), baseline=next(iter(variants)))

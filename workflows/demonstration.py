@@ -1,12 +1,16 @@
-"""`demo`: the four stages on drawn scenes, with small pretrained models."""
+"""`demo`: every stage of a task on drawn scenes, with small pretrained models."""
 
 import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from ..model import Evaluation, evaluate, train
-from ..pipeline import build_edges, extract_rois
+from ..model import Evaluation, TaskEvaluation, evaluate, train
+from ..model.task_names import RECIPES_BY_TASK
+from ..pipeline import UserError, build_edges, extract_rois
+from ..pipeline.corpus import REFER
+from ..pipeline.errors import listing
 from ..pipeline.files import atomically
 from ..pipeline.progress import log
 from ..report import describe
@@ -16,6 +20,8 @@ SCENES = {"train": 600, "val": 60, "test": 100}
 BACKBONE = "timm/resnet18.a1_in1k"
 WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SETTINGS = {"encoder": "google/bert_uncased_L-2_H-128_A-2", "learning_rate": "1e-3", "epochs": "4"}
+TASK_SETTINGS = {"batch_size": "32", "epochs": "6"}
+TEXT_ONLY = {"tags": "false", "max_regions": "0"}
 
 
 @dataclass(frozen=True)
@@ -24,22 +30,43 @@ class Demo(Evaluation):
     """The path of the page about it."""
 
 
+@dataclass(frozen=True)
+class TaskDemo(TaskEvaluation):
+    text_only: dict[str, Any]
+    """The test scores of the same recipe with neither tags nor regions."""
+    report: str
+
+
 @describe.register
 def _(result: Demo) -> str:
     return f"{describe.dispatch(Evaluation)(result)}\nReport: {result.report}"
 
 
-def demo(*, workdir: str | Path | None = None, device: str = "auto", precision: str = "auto") -> Demo:
+@describe.register
+def _(result: TaskDemo) -> str:
+    metric = RECIPES_BY_TASK[result.task]["default"].metric
+    versus = f"{metric} is {result.splits['test'][metric]:.1f}, and from the text alone {result.text_only[metric]:.1f}."
+    return f"{describe.dispatch(TaskEvaluation)(result)}\n{versus}\nReport: {result.report}"
+
+
+def demo(
+    *, task: str = REFER, workdir: str | Path | None = None, device: str = "auto", precision: str = "auto"
+) -> Demo | TaskDemo:
     """Draw scenes into the workspace, train on them, and score on scenes that played no part in training."""
     from .scenes import SIDE, draw_dataset
+    from .task_scenes import draw_task_dataset
 
+    if task not in RECIPES_BY_TASK:
+        raise UserError(f"There is no task {task}. Choose from: {listing([*RECIPES_BY_TASK])}.")
     # Not `artifacts`, which is left free for the user's own dataset.
-    workdir = Path(workdir or os.environ.get("VLG_WORKDIR") or "vlg-demo").expanduser()
-    scenes = workdir / "scenes"
+    suffix = f"-{task}" * (task != REFER)
+    workdir = Path(workdir or os.environ.get("VLG_WORKDIR") or f"vlg-demo{suffix}").expanduser()
+    scenes = workdir / f"scenes{suffix}"
+    shared: dict[str, Any] = {"workdir": workdir, "device": device, "precision": precision}
     if not scenes.exists():
-        log.info("Drawing %d scenes in %s", sum(SCENES.values()), scenes)
+        log.info("Drawing scenes in %s", scenes)
         with atomically(scenes) as partial:
-            draw_dataset(partial, SCENES)
+            draw_dataset(partial, SCENES) if task == REFER else draw_task_dataset(partial, task, SCENES)
 
     def show(*words: object, computes: bool = True) -> None:
         options = ["--workdir", workdir]
@@ -47,23 +74,25 @@ def demo(*, workdir: str | Path | None = None, device: str = "auto", precision: 
         options += ["--precision", precision] * (precision != "auto" and computes)
         log.info("\n$ vlg %s", shlex.join(map(str, [*words, *options])))
 
+    def train_and_score(settings: dict[str, str]) -> Any:
+        pairs = (word for key, value in settings.items() for word in ("--set", f"{key}={value}"))
+        show("train", *("--task", task) * (task != REFER), *pairs)
+        log.info(describe(trained := train(settings=settings, task=task, **shared)))
+        show("eval", "--split", "test")
+        return evaluate(trained.run, splits=["test"], **shared)
+
     show("extract-rois", scenes, "--backbone", BACKBONE, "--image-size", SIDE)
-    regions = extract_rois(
-        scenes, backbone=BACKBONE, image_size=SIDE, workdir=workdir, device=device, precision=precision
-    )
-    log.info(describe(regions))
-
-    show("build-edges", "--type", "clip", "--model", WORD_MODEL, computes=False)
-    edges = build_edges("clip", model=WORD_MODEL, workdir=workdir, device=device)
-    log.info(describe(edges))
-
-    show("train", *(word for key, value in SETTINGS.items() for word in ("--set", f"{key}={value}")))
-    trained = train(settings=SETTINGS, workdir=workdir, device=device, precision=precision)
-    log.info(describe(trained))
-
-    show("eval", "--split", "test")
-    scored = evaluate(trained.run, splits=["test"], workdir=workdir, device=device, precision=precision)
+    log.info(describe(extract_rois(scenes, backbone=BACKBONE, image_size=SIDE, **shared)))
+    text_only = None
+    if task == REFER:
+        show("build-edges", "--type", "clip", "--model", WORD_MODEL, computes=False)
+        log.info(describe(build_edges("clip", model=WORD_MODEL, workdir=workdir, device=device)))
+    else:
+        text_only = train_and_score(SETTINGS | TASK_SETTINGS | TEXT_ONLY).splits["test"]
+    scored = train_and_score(SETTINGS if task == REFER else SETTINGS | TASK_SETTINGS)
 
     show("report", "--split", "test")
-    page = report(run=trained.run, splits=["test"], workdir=workdir, device=device, precision=precision)
-    return Demo(**vars(scored), report=page.path)
+    page = report(run=scored.run, splits=["test"], **shared).path
+    return (
+        TaskDemo(**vars(scored), text_only=text_only, report=page) if text_only else Demo(**vars(scored), report=page)
+    )

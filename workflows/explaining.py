@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..model.data import Data
 from ..model.runs import Run
+from ..pipeline.corpus import REFER
 from ..pipeline.errors import UserError
 from ..pipeline.files import atomically, fingerprint
 from ..pipeline.pictures import Album
@@ -14,8 +15,9 @@ from ..pipeline.tables import Boxes, Names, Sentences, Targets, Words
 from ..pipeline.workspace import Workspace
 from ..report.explanation import Explanation, Subject, plot
 from ..report.plots import png
-from .prediction import given_boxes
-from .predictor import Predictor, open_image
+from .given import given_boxes
+from .observer import open_image
+from .predictor import Predictor
 from .reporting import dataset_pictures
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ def explain(
     """A picture and a phrase, or the sentence whose id is `example`; by default the first of val."""
     workspace = Workspace(workdir)
     found = Run.find(workspace, run)
+    found.require_task("`vlg explain`", REFER)
     layers = found.architecture().encoder.layers
     if layer is not None and not 0 <= layer < layers:
         raise UserError(f"--layer must be from 0 to {layers - 1}, not {layer}.")
@@ -61,7 +64,7 @@ def explain(
         given = given_boxes(box, boxes, detector, Album(path.parent), [path.name])(path.name)
         picture = open_image(path, given.size if given else ())
         predictor = Predictor(found.folder, detector=detector, device=device, precision=precision)
-        scene, pointer = predictor.scene(picture, given), predictor.pointer
+        scene, pointer = predictor.observer.look(picture, given), predictor.pointer
 
         from ..model.inspection import inspect
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..model import Ablation, evaluate
+from ..model import Ablation, TaskEvaluation, evaluate
 from ..model.runs import Run
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import FileDigests, read_manifest, write_text
@@ -14,6 +14,7 @@ from ..pipeline.pictures import find_album
 from ..pipeline.progress import log
 from ..pipeline.workspace import Workspace
 from ..report.page import Pictures, Report, render
+from ..report.task_page import render_task
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -51,7 +52,11 @@ def report(
     shared = {"regions": regions, "workdir": workspace.root, "device": device, "precision": precision}
     scored = evaluate(best.folder, splits=splits or ["val"], **shared)
     curves = {name: own.read_metrics() for name, own in runs.items()}
-    page, blanks = render(title, scored, best.manifest().get("recipe", {}), curves, pictures, study)
+    shown = best.manifest().get("recipe", {}), curves, pictures
+    if isinstance(scored, TaskEvaluation):
+        page, blanks = render_task(title, scored, *shown)
+    else:
+        page, blanks = render(title, scored, *shown, study)
     path = Path(out).expanduser().resolve() if out else default
     write_text(path, page)
     return Report(str(path), title, blanks)

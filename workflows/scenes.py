@@ -51,9 +51,9 @@ def draw_dataset(folder: Path, scenes: dict[str, int], seed: int = 0) -> None:
     annotations: list[dict[str, Any]] = []
     refs, sentence_count = [], 0
     for split in (split for split, count in scenes.items() for _ in range(count)):
-        shapes, image_id = _place_shapes(generator), len(images)
+        shapes, image_id = place_shapes(generator), len(images)
         images.append({"id": image_id, "file_name": f"scene_{image_id:05d}.png", "width": SIDE, "height": SIDE})
-        _paint(shapes).save(folder / "images" / images[-1]["file_name"])
+        paint(shapes).save(folder / "images" / images[-1]["file_name"])
         for shape in shapes:
             ids = {"image_id": image_id, "category_id": KINDS.index(shape.kind) + 1}
             annotation_id = len(annotations)
@@ -72,7 +72,7 @@ def draw_dataset(folder: Path, scenes: dict[str, int], seed: int = 0) -> None:
     (folder / "refs(unc).p").write_bytes(pickle.dumps(refs, protocol=2))
 
 
-def _place_shapes(generator: random.Random) -> list[Shape]:
+def place_shapes(generator: random.Random) -> list[Shape]:
     shapes = []
     for column, row in zip(generator.sample(range(GRID), GRID), generator.sample(range(GRID), GRID), strict=True):
         size = generator.choice(list(SIZES))
@@ -82,7 +82,7 @@ def _place_shapes(generator: random.Random) -> list[Shape]:
     return shapes
 
 
-def _paint(shapes: list[Shape]) -> Image.Image:
+def paint(shapes: list[Shape]) -> Image.Image:
     picture = Image.new("RGB", (SIDE, SIDE), BACKGROUND)
     pen = ImageDraw.Draw(picture)
     for shape in shapes:

@@ -7,7 +7,8 @@ from ..model import Candidate
 from ..pipeline.errors import UserError, blame
 from ..pipeline.progress import log
 from ..report.drawing import draw_ranking
-from .predictor import Predictor, open_image
+from .observer import open_image
+from .predictor import Predictor
 
 LOOPBACK, PORT = "127.0.0.1", 7860
 MAX_UPLOAD = "100mb"
@@ -31,7 +32,7 @@ def serve(
         raise UserError('`vlg serve` needs Gradio. In the clone, install it with `pip install ".[serve]"`.') from None
 
     predictor = Predictor(run, detector=detector, workdir=workdir, device=device, precision=precision)
-    _ = predictor.detector, predictor.backbone  # now, so that a model that cannot be had is reported here
+    _ = predictor.observer.detector, predictor.observer.backbone  # so that one that cannot be had is reported now
     page = _page(predictor)
     with blame(f"Cannot listen on {host}, port {port or PORT}", "Give another --host or --port."):
         _, address, _ = page.launch(

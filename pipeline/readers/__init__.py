@@ -6,10 +6,13 @@ from pathlib import Path
 
 from ..corpus import Corpus, Request, Source
 from ..errors import UserError
-from . import coco, mdetr, parquet, refer, table
+from . import captions, coco, flickr, gqa, karpathy, mdetr, nlvr2, parquet, refer, table, vqa
 
-# In order of precedence: the folders of the first three may hold COCO instances too.
-_READERS = {reader.FORMAT: reader for reader in (refer, mdetr, parquet, coco, table)}
+# In order of precedence: the folders of those before `coco` may hold COCO instances too.
+_READERS = {
+    reader.FORMAT: reader
+    for reader in (refer, mdetr, parquet, karpathy, flickr, vqa, gqa, nlvr2, captions, coco, table)
+}
 
 
 def find_source(
@@ -30,7 +33,8 @@ def find_source(
             return source
     raise UserError(
         f"No dataset found in {data}. Give a table (CSV, TSV or JSON Lines), a REFER folder (refs(unc).p beside "
-        "instances.json), MDETR's or the Hugging Face parquet files of RefCOCO, or a COCO instances file."
+        "instances.json), MDETR's or the Hugging Face parquet files of RefCOCO, or the official files of COCO, nocaps, "
+        "Karpathy's splits, Flickr8k, Flickr30k, VQA v2, GQA or NLVR2."
     )
 
 

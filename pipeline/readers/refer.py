@@ -3,6 +3,7 @@
 import pickle
 import re
 from collections import Counter
+from pathlib import Path
 from typing import Any, NoReturn
 
 from ..corpus import Corpus, Example, Image, Request, Source
@@ -44,8 +45,8 @@ def find(request: Request) -> Source | None:
 def read(source: Source) -> Corpus:
     """The images that some sentence refers to, in the order of the instances file."""
     refs_path, instances_path = source.files
-    with blame(f"Cannot read {refs_path} as REFER's list of refs"), refs_path.open("rb") as file:
-        refs = list(_PlainDataUnpickler(file, encoding="utf-8").load())
+    with blame(f"Cannot read {refs_path} as REFER's list of refs"):
+        refs = list(read_plain_pickle(refs_path))
     corpus, annotation_ids = read_instances(instances_path)
     images = {image.id: image for image in corpus.images}
 
@@ -76,6 +77,11 @@ def _add_examples(ref: Any, number: int, images: dict[str, Image], annotation_id
             raise ValueError(f"sentence {sentence['sent_id']} is {text!r}, not text")
         f"{text}{sentence['sent_id']}".encode()  # fails on half a surrogate pair
         image.examples.append(Example(text_id(sentence["sent_id"]), str(ref["split"]), text, target, number))
+
+
+def read_plain_pickle(path: Path) -> Any:
+    with path.open("rb") as file:
+        return _PlainDataUnpickler(file, encoding="utf-8").load()
 
 
 class _PlainDataUnpickler(pickle.Unpickler):

@@ -1,0 +1,109 @@
+"""`score`: judge any system's result file, and write the files that the benchmarks take."""
+
+import csv
+import io
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...pipeline.corpus import checked_text
+from ...pipeline.errors import UserError, blame, listing
+from ...pipeline.files import read_text
+from ...pipeline.readers import captions, gqa, nlvr2, vqa
+from ...pipeline.readers.coco import text_id
+from ...pipeline.readers.described import read_json
+from . import Figures
+from .answers import gqa_scores, nlvr2_scores, vqa_scores
+from .captions import caption_scores
+from .recall import ranks, recalls
+
+_KEYS = {"vqa": ("question_id", "answer"), "gqa": ("questionId", "prediction"), "caption": ("image_id", "caption")}
+TASKS = (*_KEYS, "nlvr2", "retrieval")
+
+
+class Scores(dict[str, Any]):
+    """`task`, `examples`, and each figure by name."""
+
+
+def submission(task: str, results: Mapping[str, str]) -> tuple[str, str]:
+    """The ending and the text of the benchmark's result file."""
+    if task == "nlvr2":
+        return ".csv", "".join(f"{identifier},{truth}\n" for identifier, truth in results.items())
+    id_key, text_key = _KEYS[task]
+    are_numbers = task != "gqa" and all(key.isdecimal() and str(int(key)) == key for key in results)
+    return ".json", json.dumps([{id_key: int(k) if are_numbers else k, text_key: text} for k, text in results.items()])
+
+
+def score(predictions: str | Path, references: str | Path, *, task: str, metrics: Sequence[str] = ()) -> Scores:
+    """`predictions` is in the benchmark's submission format, and `references` is its file of annotations."""
+    if task not in TASKS:
+        raise UserError(f"There is no result file for the task {task}. Choose from: {listing(TASKS)}.")
+    if metrics and task != "caption":
+        raise UserError("--metric is for captions. Leave it out.")
+    path, truth = Path(predictions).expanduser(), Path(references).expanduser()
+    if task == "retrieval":
+        return Scores(task=task, **_retrieval(path, truth))
+    results = _read_results(path, task)
+    if task == "caption":
+        return Scores(task=task, examples=len(results), **_captions(results, path, truth, metrics))
+    if task == "vqa":
+        labels = vqa.read_labels(truth)
+    else:
+        labels = {entry.id: entry.label for entry in (gqa if task == "gqa" else nlvr2).entries(truth) if entry.label}
+    if not labels:
+        raise UserError(f"{truth} has no answers to compare with.")
+    if missing := [key for key in labels if key not in results]:
+        raise UserError(f"{path} has no answer for {len(missing):,} of those in {truth}: {listing(missing, 5)}.")
+    return Scores(task=task, examples=len(labels), **answer_scores(task, results, labels))
+
+
+def answer_scores(task: str, answers: Mapping[str, str], labels: Mapping[str, Any]) -> Figures:
+    pair = [answers[key] for key in labels], list(labels.values())
+    return nlvr2_scores([*labels], *pair) if task == "nlvr2" else (vqa_scores if task == "vqa" else gqa_scores)(*pair)
+
+
+def _read_results(path: Path, task: str) -> dict[str, str]:
+    if task == "nlvr2":
+        with blame(f"Cannot read {path}", "Each line must be an identifier, a comma, and True or False."):
+            rows = (row for row in csv.reader(io.StringIO(read_text(path))) if "".join(row).strip())
+            pairs = [(key.strip(), truth.strip().capitalize()) for key, truth in rows]
+            if odd := [truth for _, truth in pairs[1:] if truth not in nlvr2.TRUTHS]:  # the first may be a header
+                raise ValueError(f"it has {odd[0]!r}")
+    else:
+        (id_key, text_key), records = _KEYS[task], read_json(path)
+        with blame(f"Cannot read {path}", f"It must be a JSON list of objects with `{id_key}` and `{text_key}`."):
+            pairs = [(text_id(record[id_key]), checked_text(record[text_key])) for record in records]
+    results: dict[str, str] = {}
+    if repeated := [key for key, text in pairs if results.setdefault(key, text) != text]:
+        raise UserError(f"{path} has several different results for {listing(repeated, 5)}. Keep one each.")
+    if not results:
+        raise UserError(f"{path} holds no results.")
+    return results
+
+
+def _captions(results: dict[str, str], path: Path, truth: Path, metrics: Sequence[str]) -> Figures:
+    """As in coco-caption, the images scored are those in the results."""
+    texts, domains = defaultdict(list), {}
+    for entry in captions.entries(truth):
+        if entry.text:
+            texts[entry.image_id].append(entry.text)
+            domains[entry.image_id] = entry.label.get("domain")
+    if strays := [key for key in results if key not in texts]:
+        raise UserError(f"{truth} has no caption for {len(strays):,} of the images in {path}: {listing(strays, 5)}.")
+    return caption_scores([*results.values()], [texts[k] for k in results], [domains[k] for k in results], metrics)
+
+
+def _retrieval(path: Path, truth: Path) -> Figures:
+    entries = list(captions.entries(truth))
+    images = {key: number for number, key in enumerate(dict.fromkeys(entry.image_id for entry in entries))}
+    mend = f"It must be a .npy table with a row for each caption of {truth.name} and a column for each image."
+    with blame(f"Cannot read {path}", mend):
+        table = np.load(path, allow_pickle=False)
+        if table.shape != (len(entries), len(images)) or np.isnan(table).any():
+            raise ValueError(f"it is {table.shape} where {len(entries), len(images)} is needed, or it has NaNs")
+    owners = np.array([images[entry.image_id] for entry in entries])
+    return {"examples": len(entries), **recalls(*ranks(table, table, owners))}

@@ -1,0 +1,85 @@
+"""`eval` for OSCAR's tasks."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ...pipeline.files import fingerprint, write_text
+from ..data import Data
+from ..metrics import Figures
+from ..metrics.captions import caption_scores
+from ..metrics.result_files import submission
+from ..ranks import Ranks
+from ..runs import Run
+from ..score_files import ScoreFiles
+from ..selection import images_among
+from .options import ScoringOptions
+
+
+@dataclass(frozen=True)
+class TaskEvaluation:
+    task: str
+    run: str
+    dataset: str
+    boxes: str
+    names: str
+    """Where the tags came from, or "unused"."""
+    backbone: str
+    splits: dict[str, Figures]
+    """The task's scores; `examples`, `images_trained_on`, `precision`; the paths `predictions` and `submission`."""
+
+
+def evaluate_task(
+    run: Run,
+    data: Data,
+    files: dict[str, ScoreFiles],
+    options: ScoringOptions,
+    device: str,
+    precision: str,
+    workers: int | None,
+) -> TaskEvaluation:
+    task, ranks, regions = run.task(), Ranks.from_environment(), data.sources()["regions"]
+    heading: dict[str, Any] = {
+        "task": task,
+        "run": run.name,
+        "dataset": data.corpus.settings["dataset"],
+        "boxes": regions["boxes"],
+        "names": regions["boxes"] if run.architecture().tags else "unused",
+        "backbone": regions["backbone"],
+    }
+    inputs = fingerprint(ScoreFiles.inputs(run, data, device, precision), asdict(options))
+    scores = {split: score for split, own in files.items() if (score := own.read(inputs))}
+    if missing := [split for split in files if split not in scores or ranks.count > 1]:
+        from ...pipeline.hardware import Hardware
+        from .session import OscarSession
+
+        hardware = Hardware.choose(device, precision)
+        for split, judged in OscarSession(task, data, hardware, ranks, workers).judge(run, missing, options):
+            own, result_file = files[split], {}
+            if ranks.leads:  # before any scorer that could fail
+                own.write_predictions(judged.records)
+            if judged.submission:
+                ending, text = submission(task, judged.submission)
+                result_file = {"submission": f"{own.predictions.stem}.submission{ending}"}
+                if ranks.leads:
+                    write_text(own.predictions.with_name(result_file["submission"]), text)
+            scores[split] = {
+                **(caption_figures(judged.records, options) if options.metrics else judged.figures),
+                "examples": len(judged.records),
+                "images_trained_on": images_among(data, split, run.images()),
+                "precision": hardware.precision,
+                **result_file,
+            }
+            if ranks.leads:
+                own.write_score(inputs, heading, scores[split])
+    for split, own in files.items():
+        scores[split]["predictions"] = str(own.predictions)
+        if "submission" in scores[split]:
+            scores[split]["submission"] = str(own.predictions.with_name(scores[split]["submission"]))
+    return TaskEvaluation(**heading, splits={split: scores[split] for split in files})
+
+
+def caption_figures(records: list[dict[str, Any]], options: ScoringOptions | None = None) -> Figures:
+    if not (known := [record for record in records if record["references"]]):
+        return {}
+    captions, references, domains = zip(*((r["caption"], r["references"], r.get("domain")) for r in known), strict=True)
+    return caption_scores(captions, references, domains, options.metrics if options else ())

@@ -1,0 +1,77 @@
+"""Training on referring expressions, and choosing boxes."""
+
+import numpy as np
+import torch
+
+from ..pipeline.edge_sets import edge_width
+from ..pipeline.errors import UserError
+from ..pipeline.progress import Advance, progress
+from ..pipeline.region_sets import feature_width
+from .learner import Learner
+from .lexicon import Lexicon
+from .pretrained import Start, new_model
+from .recipes import Recipe
+from .refer_stream import ReferStream
+from .runs import Run
+from .samples import lexicon_of
+from .scoring import Choices, outcomes
+from .selection import TRAIN, Selection
+from .session import SCORING_BATCH, VAL, Course, Session
+from .tasks import refer
+from .weights import load_best, read_tokenizer
+
+
+class ReferSession(Session[Recipe]):
+    def new_model(self, recipe: Recipe, start: Start, selection: Selection) -> refer.ReferModel:
+        types = tuple(edges.settings["type"] for edges in self.data.edge_sets)
+        return new_model(recipe, start, feature_width(self.data.regions), edge_width(self.data.edge_sets), types)
+
+    def course(self, model: refer.ReferModel, tokenizer: str, recipe: Recipe, selection: Selection) -> Course:
+        data, device = self.data, self.hardware.device
+        lexicon = lexicon_of(data, tokenizer, model.architecture, recipe.mirror)
+        for split in (TRAIN, VAL):
+            ReferStream(data, lexicon, split, 1, device).check_lengths()
+
+        def learner() -> Learner:
+            model.embeddings.train_only(torch.from_numpy(lexicon.used_ids()))
+            return Learner(model, refer.LOSSES[recipe.loss], recipe, self.hardware, self.ranks)
+
+        def validate() -> float:
+            return outcomes(data, VAL, self.choose(model, lexicon, VAL)).accuracy
+
+        stream = ReferStream(
+            data, lexicon, TRAIN, recipe.batch_size, device, recipe.seed, self.ranks, selection, recipe.mirror
+        )
+        return Course(stream, learner, validate if any(data.counts(VAL)) else None)
+
+    def choose_with(self, run: Run, splits: list[str]) -> dict[str, Choices]:
+        """What the run's best checkpoint picks for every example of those splits."""
+        with self.connected():
+            model = load_best(run).to(self.hardware.device)
+            lexicon = lexicon_of(self.data, read_tokenizer(run), model.architecture)
+            chosen = {}
+            for split in splits:
+                with progress(split, sum(self.data.counts(split)), "sentences") as advance:
+                    chosen[split] = self.choose(model, lexicon, split, advance)
+        return chosen
+
+    def choose(self, model: refer.ReferModel, lexicon: Lexicon, split: str, advance: Advance | None = None) -> Choices:
+        """Processes take turns at the batches, so each example is scored exactly once."""
+        device = self.hardware.device
+        stream = ReferStream(self.data, lexicon, split, SCORING_BATCH[device.type], device)
+        steps = range(self.ranks.rank, stream.steps_per_epoch, self.ranks.count)
+        # Filled in place: small tensors kept from each batch would pin holes in the heap, and it would grow.
+        picks = torch.zeros(stream.examples, dtype=torch.int64, device=device)
+        scores = torch.zeros(stream.examples, device=device)
+        model.eval()
+        # One autocast context for all batches, so that weights are cast once.
+        with torch.no_grad(), self.hardware.autocast():
+            for step, batch in zip(steps, stream.batches(steps, self.loader_workers), strict=True):
+                rows = slice(step * stream.batch_size, (step + 1) * stream.batch_size)
+                picks[rows], scores[rows] = refer.choose(model(batch), batch)
+                if advance:
+                    advance(len(batch.choices) * self.ranks.count)
+        choices = Choices(*(np.sum(self.ranks.gather(own.cpu().numpy()), axis=0) for own in (picks, scores)))
+        if not np.isfinite(choices.scores).all():
+            raise UserError("The model's scores are not finite. Train it again with a lower learning_rate.")
+        return choices

@@ -1,0 +1,61 @@
+"""The stream of referring expressions."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from .batch import Batch, collate
+from .data import Data
+from .lexicon import Lexicon
+from .packing import stretch_for
+from .ranks import Ranks
+from .samples import Sample, SampleTable, load_shard
+from .selection import Selection
+from .stream import Stream
+
+
+class ReferStream(Stream[tuple[SampleTable, np.ndarray], Batch]):
+    def __init__(
+        self,
+        data: Data,
+        lexicon: Lexicon,
+        split: str,
+        batch_size: int,
+        device: torch.device,
+        seed: int | None = None,
+        ranks: Ranks | None = None,
+        selection: Selection | None = None,
+        mirror: bool = False,
+    ) -> None:
+        super().__init__(selection.counts if selection else tuple(data.counts(split)), batch_size, device, seed, ranks)
+        self.data, self.lexicon, self.split, self.selection, self.mirror = data, lexicon, split, selection, mirror
+
+    def load(self, number: int) -> tuple[SampleTable, np.ndarray]:
+        table, rows = load_shard(self.data, self.lexicon, number, self.split)
+        kept = self.selection.kept[number] if self.selection else None
+        return table, rows if kept is None else rows[kept]
+
+    def samples(self, step: int) -> list[Sample]:
+        """Batch `step`, over all processes."""
+        return [table.sample(row, mirror) for table, row, mirror in self._examples(step)]
+
+    def batch(self, step: int) -> Batch:
+        examples = self._examples(step)
+        own, weight = self.own_part(examples)
+        batch = collate([table.sample(row, mirror) for table, row, mirror in own], stretch_for(self.device))
+        candidates = sum(len(table.right[row]) for table, row, _ in examples)
+        return replace(batch, example_weight=weight / len(examples), candidate_weight=weight / candidates)
+
+    def check_lengths(self) -> None:
+        """Refuse an overlong sentence now, and not hours into a run. No sentence has more pieces than bytes."""
+        for number, shard in enumerate(self.data.corpus.shards):
+            if self.counts[number] and shard.facts["longest_sentence_bytes"] > self.lexicon.max_pieces:
+                self.load(number)
+
+    def _examples(self, step: int) -> list[tuple[SampleTable, int, bool]]:
+        """Each one's table, its row, and whether to mirror it."""
+        places = self.places(step)
+        mirrors = np.random.default_rng([self.seed or 0, step, 0, 1]).random(len(places)) < 0.5 * self.mirror
+        loaded = ((self.shard(shard), number) for shard, number in places)
+        return [(table, rows[number], mirror) for ((table, rows), number), mirror in zip(loaded, mirrors, strict=True)]

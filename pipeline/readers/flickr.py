@@ -1,0 +1,55 @@
+"""Flickr8k and Flickr30k: a file of `picture.jpg#0 <tab> caption` lines, and a list of pictures for each split."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from ..corpus import CAPTION_TASKS, UNSPLIT, Corpus, Request, Source
+from ..errors import UserError, listing
+from ..files import read_text
+from .described import Entry, assemble, check_one_per_split, described_source, split_of
+
+FORMAT = "flickr"
+PICTURE_FOLDERS = "Flicker8k_Dataset", "Flickr8k_Dataset.zip", "flickr30k-images", "flickr30k_images"
+_LINE = re.compile(r"(.+?)#(\d+)(?:\s+(.*))?")
+
+
+def find(request: Request) -> Source | None:
+    data = request.data
+    files = sorted([*data.glob("*"), *data.glob("Flickr8k_text/*")]) if data.is_dir() else [data]
+    tokens = [file for file in files if re.search(r"(?<!lemma)\.token(\.txt)?$", file.name.lower())]
+    if not tokens:
+        return None
+    if len(tokens) > 1:
+        raise UserError(f"{data} holds several datasets. Give one of: {listing([*map(str, tokens)])}.")
+    lists = [file for file in sorted(tokens[0].parent.glob("*.txt")) if file not in tokens and split_of(file)]
+    check_one_per_split(lists)
+    return described_source(FORMAT, CAPTION_TASKS, [*tokens, *lists], request, PICTURE_FOLDERS)
+
+
+def read(source: Source) -> Corpus:
+    path, *lists = source.annotations
+    splits: dict[str, str] = {}
+    for file in lists:
+        for name in filter(None, map(str.strip, read_text(file).splitlines())):
+            if splits.setdefault(_image_id(name), split_of(file)) != split_of(file):
+                raise UserError(f"{file} lists {name}, which is in the split {splits[_image_id(name)]} too.")
+    entries, untidy = [], Counter[str]()
+    for number, line in enumerate(re.split(r"\r\n?|\n", read_text(path)), start=1):
+        if not line.strip():
+            continue
+        if not (match := _LINE.fullmatch(line.strip())):
+            raise UserError(f"{path}, line {number:,} is not a picture's name, # and a number, a tab and a caption.")
+        name, image_id = match[1], _image_id(match[1])
+        if lists and image_id not in splits:
+            untidy["captions of pictures in no split, skipped"] += 1
+        else:
+            entries.append(Entry(f"{name}#{match[2]}", splits.get(image_id, UNSPLIT), match[3] or "", image_id, name))
+    untidy["listed pictures with no caption, skipped"] = len(splits.keys() - {entry.image_id for entry in entries})
+    corpus = assemble(entries, source)
+    return replace(corpus, untidy=corpus.untidy + untidy)
+
+
+def _image_id(name: str) -> str:
+    return Path(name).stem

@@ -1,0 +1,40 @@
+"""NLVR2: JSON Lines of a sentence about two pictures, and whether it is true."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..corpus import Corpus, Request, Source, checked_text
+from ..errors import blame
+from ..files import read_text
+from .described import Entry, assemble, check_one_per_split, described_source, files_with, split_of
+
+FORMAT = "nlvr2"
+TRUTHS = ["False", "True"]
+
+
+def find(request: Request) -> Source | None:
+    folders = request.data, *request.data.glob("data")
+    files = [file for folder in folders for file in files_with(folder, "identifier", "sentence")]
+    check_one_per_split(files)
+    return described_source(FORMAT, ("nlvr2",), files, request) if files else None
+
+
+def read(source: Source) -> Corpus:
+    return assemble((entry for file in source.annotations for entry in entries(file)), source)
+
+
+def entries(path: Path) -> Iterator[Entry]:
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if not line.strip():
+            continue
+        with blame(f"{path}, line {number:,}"):
+            record, label = json.loads(line), {}
+            split, group, pair, _ = record["identifier"].split("-")
+            if "label" in record:
+                if (truth := str(record["label"]).capitalize()) not in TRUTHS:
+                    raise ValueError(f"its label is {record['label']}, not True or False")
+                label = {"answers": [truth]}
+            folder = f"{split}/{record['directory']}" if "directory" in record else split
+            left, right = ((name := f"{split}-{group}-{pair}-img{side}", f"{folder}/{name}.png") for side in (0, 1))
+            yield Entry(record["identifier"], split_of(path), checked_text(record["sentence"]), *left, label, right)
