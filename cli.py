@@ -15,7 +15,9 @@ import click
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)  # looked up each time: a progress bar swaps in its own
+        from .report.terminal import printable_lines
+
+        print(printable_lines(record.getMessage()), file=sys.stderr)  # a progress bar swaps in its own stderr
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -52,7 +54,7 @@ def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[
 
             from .model.ranks import Ranks
             from .pipeline import UserError
-            from .report import describe
+            from .report.terminal import describe, printable_lines
 
             leads = Ranks.from_environment().leads
             log = logging.getLogger("vlg")
@@ -64,12 +66,14 @@ def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[
                 # An option that was not given leaves the function's own default in force.
                 result = function(**{key: value for key, value in options.items() if value not in (None, ())})
             except (UserError, OSError) as error:
-                raise click.ClickException(_in_workdir(str(error), options["workdir"])) from None
+                raise click.ClickException(printable_lines(_in_workdir(str(error), options["workdir"]))) from None
             except KeyboardInterrupt:
                 click.echo("\nStopped. The same command carries on from what was last saved.", err=True)
                 sys.exit(130)
             if leads and result is not None:
-                click.echo(json.dumps(result, default=dataclasses.asdict) if as_json else describe(result))
+                click.echo(
+                    json.dumps(result, default=dataclasses.asdict) if as_json else printable_lines(describe(result))
+                )
 
         made = main.command(name)(run)
         made.params += [
@@ -109,6 +113,9 @@ exclude_images = click.option(
 )
 TASKS = "refer", "pretrain", "retrieval", "vqa", "gqa", "nlvr2", "caption"
 beams = click.option("--beams", type=int, metavar="N", help="For captions. 1 is greedy.  [default: 5]")
+shortlist = click.option(
+    "--shortlist", type=int, metavar="N", help="For retrieval: rerank N per query.  [default: all pairs]"
+)
 sample = click.option("--sample", is_flag=True, help="Draw each word of a caption at random.")
 constrained = click.option("--constrained", is_flag=True, help="Make detected names appear in each caption.")
 metrics = click.option(
@@ -143,6 +150,7 @@ word_precision = click.option(
 )
 @click.option("--min-score", type=float, metavar="0..1", help="Keep detections at least this sure.  [default: 0.5]")
 @click.option("--features", metavar="TSV", multiple=True, help="Ready-made boxes and features, in place of extracting.")
+@click.option("--extractor", metavar="NAME", help="What made --features. Runs accept other files of the same NAME.")
 @click.option("--instances", metavar="FILE", help="COCO's instances, for data with no boxes, if not near DATA.")
 @click.option("--split-by", metavar="unc|umd|...", help="REFER's split scheme, if DATA has several.")
 @click.option("--store", metavar="hdf5|zarr|URL", help="A URL such as s3://bucket/prefix means Zarr.  [default: hdf5]")
@@ -247,7 +255,7 @@ def train(**options: Any) -> object:
 @sample
 @constrained
 @metrics
-@click.option("--shortlist", type=int, metavar="N", help="For retrieval: rerank N per query.  [default: all pairs]")
+@shortlist
 @device
 @precision
 @workers
@@ -385,6 +393,9 @@ def status(**options: Any) -> object:
 @click.option("--out", metavar="FILE.html", help="[default: in the workspace]")
 @regions
 @known_images
+@beams
+@constrained
+@shortlist
 @device
 @precision
 def report(**options: Any) -> object:

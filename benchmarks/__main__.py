@@ -170,12 +170,69 @@ class Bench:
             memory = f"{base.megabytes:,.0f}", f"{tenfold.megabytes:,.0f}", f"{tenfold.megabytes / base.megabytes:.2f}x"
             row(name, *seconds, *memory, f"{base_again.seconds:.2f}", f"{tenfold_again.seconds:.2f}")
 
+    def readers(self):
+        sizes = SMALL, LARGE // 4
+        row = table(
+            "extract-rois with no network, seconds and MB", "Layout", *(f"{size:,} sentences" for size in sizes)
+        )
+        layouts = [
+            call("layouts.write_layouts", self.dataset(size), self.scratch / f"as-{size}").result for size in sizes
+        ]
+        for name in layouts[0]:
+            runs = (
+                command("extract-rois", *own[name], "--workdir", tempfile.mkdtemp(dir=self.scratch)) for own in layouts
+            )
+            row(name, *(f"{run.seconds:.1f} s, {run.megabytes:,.0f} MB" for run in runs))
+
+    def using(self):
+        row = table("Using a run of the paper's size", "Work", "Time", "MB")
+        workdir, picture = self.scratch / "using", min((self.data / "coco/train2017").iterdir())
+        command("extract-rois", self.dataset(SMALL), "--backbone=none", "--workdir", workdir)
+        self.build_edges("clip", workdir)
+        self.train(workdir, "paper size", "steps=1", precision=self.precisions[-1])
+        for words in (["status"], ["eval"], ["report"], ["explain"], ["predict", picture, "the man on the left"]):
+            done = command(*words, "--workdir", workdir)
+            row(f"vlg {words[0]}", f"{done.seconds:.1f} s", f"{done.megabytes:,.0f}")
+        for precision in self.precisions:
+            done = call("using.phrase_milliseconds", workdir, picture, precision)
+            times = "{:,.0f} ms, then {:.0f} ms".format(*done.result)
+            row(f"Predictor, {precision}: a first phrase, then another", times, f"{done.megabytes:,.0f}")
+
+    def oscar(self):
+        row = table("OSCAR at base size, per second", "Work", "Plain fp32", *(f"vlg {own}" for own in self.precisions))
+        for task, work in (
+            ("pretrain", "pre-training, pairs"),
+            ("retrieval", "scoring, pairs"),
+            ("caption", "beam-5, images"),
+        ):
+            plain = call("oscar.plain_rate", task).result
+            rates = (call("oscar.vlg_rate", task, precision).result for precision in self.precisions)
+            row(work, rate(plain), *(f"{rate(ours)} ({ours / plain:.1f}x)" for ours in rates))
+        captions = self.data.parent / "oracles/caption-scores/coco_generated_captions.json"
+        ours, theirs = call("oscar.scoring_seconds", captions).result
+        table("Scoring 5,000 captions, seconds", "pycocoevalcap", "vlg", "Ratio")(
+            f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}x"
+        )
+
+    def store(self):
+        row = table("Pre-training a very small model for an epoch", "Sentences", "Features, MB", "Seconds", "Peak MB")
+        call("inputs.narrow_encoder", self.scratch / "narrow")
+        for images in (2_560, 25_600):
+            data, workdir = self.scratch / f"captions-{images}", self.scratch / f"store-{images}"
+            call("inputs.made_up_captions", data, images)
+            command("extract-rois", data, "--backbone=none", "--workdir", workdir)
+            call("inputs.add_features", workdir)
+            settings = f"--set=encoder={self.scratch / 'narrow'}", "--set=epochs=1", "--set=batch_size=128"
+            done = command("train", "--task=pretrain", *settings, "--device=cpu", "--workdir", workdir)
+            stored = sum(file.stat().st_size for file in workdir.glob("regions/*/*.h5")) / 2**20
+            row(f"{images:,}", f"{stored:,.0f}", f"{done.seconds:.1f}", f"{done.megabytes:,.0f}")
+
 
 def _cells(count, measured):
     return f"{count:,}", f"{measured.seconds:.1f}", rate(count / measured.seconds), f"{measured.megabytes:,.0f}"
 
 
-PARTS = "loops", "commands", "precision", "edges", "extraction", "scale"
+PARTS = "loops", "commands", "precision", "edges", "extraction", "scale", "readers", "using", "oscar", "store"
 
 
 def main():

@@ -80,6 +80,17 @@ def first_coco_images(source, folder, count):
     Path(folder, "instances.json").write_text(json.dumps(instances))
 
 
+def made_up_captions(folder, count):
+    """A caption and nine boxes on each image."""
+    images = [{"id": number, "file_name": f"{number}.jpg", "width": 99, "height": 99} for number in range(count)]
+    boxes = [{"id": n, "image_id": n // 9, "bbox": [n % 9, 0, 9, 9], "category_id": 1} for n in range(9 * count)]
+    captions = [{"image_id": number, "caption": f"a dog with {number % 50} spots"} for number in range(count)]
+    Path(folder).mkdir(parents=True)
+    for name, annotations in (("instances_train.json", boxes), ("captions_train.json", captions)):
+        contents = {"images": images, "categories": [{"id": 1, "name": "dog"}], "annotations": annotations}
+        Path(folder, name).write_text(json.dumps(contents))
+
+
 def narrow_encoder(folder):
     """A random one-layer BERT of width 16 with the usual vocabulary, so cheap that the cost of the data shows."""
     from transformers import AutoTokenizer, BertConfig, BertModel

@@ -30,7 +30,8 @@ def pack(run: Run, workspace: Workspace, data: Data) -> None:
     for name, digest in models:
         if Path(name).is_absolute():
             _copy_model(run, workspace, Path(name), digest)
-    write_manifest(run.folder / "names.json", {"names": sorted(count_strings(data.corpus, data.regions)[1])})
+    names = sorted(count_strings(data.corpus, data.regions)[1])
+    write_manifest(run.folder / "names.json", {"names": names, "categories": data.corpus.settings["categories"]})
 
 
 def model_of(run: Run, name: str, digest: str) -> str:
@@ -45,6 +46,12 @@ def model_of(run: Run, name: str, digest: str) -> str:
 def known_names(run: Run) -> list[str]:
     """The category names in its training data."""
     return read_manifest(run.folder / "names.json")["names"]
+
+
+def known_categories(run: Run) -> dict[str, str]:
+    """Its dataset's names by id. An imported run has none."""
+    path = run.folder / "names.json"
+    return read_manifest(path)["categories"] if path.exists() else {}
 
 
 def known_vectors(run: Run, digest: str) -> dict[str, np.ndarray]:
@@ -81,11 +88,13 @@ def _copy_model(run: Run, workspace: Workspace, path: Path, digest: str) -> None
             if digests.of_model(str(path)) != digest:
                 log.info("%s is gone or has changed, so this run will not be able to read new photographs.", path)
                 return
-        with atomically(shared / path.name) as partial:
+        with atomically(shared) as partial:
+            partial.mkdir()
             if path.is_dir():
-                shutil.copytree(path, partial, ignore=shutil.ignore_patterns(".*"), copy_function=shutil.copyfile)
+                hidden = shutil.ignore_patterns(".*")
+                shutil.copytree(path, partial / path.name, ignore=hidden, copy_function=shutil.copyfile)
             else:
-                shutil.copyfile(path, partial)
+                shutil.copyfile(path, partial / path.name)
     if not (own := run.folder / "models" / digest).exists():
         with atomically(own) as partial:
             shutil.copytree(shared, partial, copy_function=_link)

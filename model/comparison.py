@@ -50,6 +50,7 @@ class Ablation:
     """It holds table.md, table.csv, plot.png and this record."""
     dataset: str
     boxes: str
+    detector_trained_on_coco: bool
     backbone: str
     edge_models: list[str]
     settings: dict[str, str]

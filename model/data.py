@@ -107,7 +107,7 @@ class Data:
             size = f" --image-size {wanted['image_size']}" if wanted["image_size"] else ""
             others = regions or listing([candidate.name for candidate in workspace.sets("regions")])
             made_by = (
-                f"--features {wanted['boxes']}"
+                f"--features {wanted['boxes']}` or the same `--extractor"
                 if wanted["backbone"] == IMPORTED
                 else f"--backbone {wanted['backbone']}{size}"
             )

@@ -93,7 +93,7 @@ def evaluate(
     scored.require_best()
     if not scored.result.exists():
         log.info("The run %s is unfinished; scoring its best epoch so far.", scored.name)
-    files = {split: ScoreFiles(workspace, scored, split) for split in splits}
+    files = {split: ScoreFiles(workspace, scored, split, options.suffix()) for split in splits}
     if scored.task() == REFER:
         return _evaluate_refer(scored, data, files, device, precision, workers)
     return evaluate_task(scored, data, files, options, device, precision, workers)

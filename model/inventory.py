@@ -51,7 +51,7 @@ def status(*, workdir: str | Path | None = None) -> Status:
         detail = f"{images:,} images, {sum(splits.values()):,} sentences, {corpus.store_kind}"
         items += [_set_item(corpus, detail, None, "vlg extract-rois DATA"), *_set_items(workspace, corpus)]
     runs = [Run(folder) for folder in sorted(workspace.root.glob("runs/*")) if Run(folder).exists()]
-    items += map(_run_item, runs)
+    items += [_run_item(run, corpus) for run in runs]
     for study in sorted(workspace.root.glob("ablations/*/study.json")):
         rows = len(read_manifest(study)["rows"])
         items.append(Item("ablation", study.parent.name, _size(study.parent), CURRENT, f"{rows} rows"))
@@ -97,12 +97,14 @@ def _set_item(shards: ShardSet, detail: str, problem: str | None, mend: str | No
     return Item(kind, name, size, STALE, problem, mend) if problem else Item(kind, name, size, CURRENT, detail)
 
 
-def _run_item(run: Run) -> Item:
+def _run_item(run: Run, corpus: ShardSet | None) -> Item:
     state, detail = CURRENT, "imported"
     if run.result.exists():
         result = read_manifest(run.result)
         accuracy = "" if result["val_score"] is None else f", val {result['metric']} {result['val_score']:.2f}"
         detail = f"{result['steps']:,} steps{accuracy}" + " (not held out)" * bool(result["val_images_trained_on"])
+        if corpus and run.manifest()["corpus_inputs"] != corpus.inputs:
+            state, detail = STALE, f"{detail}; trained before the dataset changed"
     elif "recipe" in run.manifest():
         state = TRAINING if is_locked(run.folder) else UNFINISHED
         detail = f"reached step {max((line['step'] for line in run.read_metrics()), default=0):,}"

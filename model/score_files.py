@@ -12,10 +12,10 @@ from .runs import Run
 
 
 class ScoreFiles:
-    def __init__(self, workspace: Workspace, run: Run, split: str) -> None:
+    def __init__(self, workspace: Workspace, run: Run, split: str, suffix: str) -> None:
         is_own = run.folder.parent == workspace.root / "runs"
         name = run.name if is_own else f"{run.name}-{fingerprint(str(run.folder))[:6]}"
-        self.predictions = workspace.root / "predictions" / name / f"{quote(split, safe='+ ')}.jsonl"
+        self.predictions = workspace.root / "predictions" / name / f"{quote(split, safe='+ ')}{suffix}.jsonl"
         self.summary = self.predictions.with_suffix(".json")
 
     @staticmethod

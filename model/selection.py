@@ -13,6 +13,7 @@ from ..pipeline.ingest import is_refer
 from ..pipeline.pictures import image_key
 from ..pipeline.readers import find_source, read_corpus
 from ..pipeline.shards import Shard
+from ..pipeline.splitting import assign_splits
 from ..pipeline.tables import Boxes, Refs, Targets, Words
 from ..pipeline.workspace import Workspace
 from .data import Data
@@ -82,7 +83,8 @@ def excluded_images(workspace: Workspace, splits: Sequence[str], digests: FileDi
         path = workspace.root / "excluded" / f"{fingerprint([digests.of_file(file) for file in source.files])}.json"
         if not path.exists():
             found: dict[str, set[str]] = {}
-            for image in read_corpus(source).images:
+            assign_splits(images := read_corpus(source).images, None)
+            for image in images:
                 for example in image.examples:
                     found.setdefault(example.split, set()).add(image_key(image.file_name))
             write_manifest(path, {"splits": {name: sorted(own) for name, own in found.items()}})

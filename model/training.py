@@ -105,6 +105,7 @@ def train(
         common = data, Hardware.choose(device, precision), ranks, workers
         session = ReferSession(*common) if task == REFER else OscarSession(task, *common)
         origin["command"] = _command(target, task, data, also, as_list(exclude_images), precision)
+        origin["corpus_inputs"] = data.corpus.inputs
         origin["trained_on"] = data.sources()
         selection = Selection.of(data, first_refs, excluded, getattr(chosen, "self_critical", False))
         if selection.left_out:

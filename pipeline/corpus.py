@@ -27,7 +27,10 @@ class Example:
     target: np.ndarray = field(default_factory=lambda: _NO_TARGET)
     """[4] the box that the sentence describes."""
     ref: int = 0
-    """Its ref's number among the split's, in file order. A ref is one object, with all the sentences about it."""
+    """Its ref's number among the split's, in file order. A ref is one object, with all the sentences about it.
+
+    For OSCAR's tasks, its own place in the files.
+    """
     label: str = ""
     """For OSCAR's tasks, a JSON object with any of `answers`, `type`, `domain` and `second_image`."""
 

@@ -24,13 +24,14 @@ from .tables import Boxes, Features, Names, number_strings
 class ImportedFeatures:
     """The files are walked once, and only if some shard needs them."""
 
-    def __init__(self, corpus: ShardSet, paths: Sequence[Path], digests: FileDigests) -> None:
+    def __init__(self, corpus: ShardSet, paths: Sequence[Path], digests: FileDigests, extractor: str | None) -> None:
+        """Nothing in the files says what made them, so without `extractor` they count as a kind of their own."""
         if missing := [str(path) for path in paths if not path.is_file()]:
             raise UserError(f"--features needs TSV files, and there is no {listing(missing)}.")
         self.corpus, self.paths = corpus, paths
-        self.digest = fingerprint(sorted(digests.of_file(path) for path in paths))
+        self.digest = fingerprint(extractor or sorted(digests.of_file(path) for path in paths))
         self.files = [*paths, *(file for path in paths for file in companions(path))]
-        self._inputs = [digests.of_file(file) for file in self.files]
+        self._inputs = [self.digest, *(digests.of_file(file) for file in self.files)]
         self._width: int | None = None
 
     def job(self, shard: Shard) -> Job:

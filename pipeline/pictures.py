@@ -70,7 +70,7 @@ def _spellings(file_name: str) -> Iterator[str]:
         number = image_key(base)
         yield from (number, f"COCO_train2014_{number}", f"COCO_val2014_{number}")
         yield from (f"{part}/COCO_{part}_{number}" for part in ("train2014", "val2014", "test2014", "test2015"))
-        yield from (f"{part}/{number}" for part in ("train2017", "val2017"))
+        yield from (f"{part}/{number}" for part in ("train2017", "val2017", "test2017"))
     elif _NLVR2_NAME.fullmatch(base):  # its three archives unpack to different depths
         yield from (base, f"images/{file_name}")
 
@@ -207,11 +207,14 @@ def decode(file: IO[bytes] | Path, annotated_size: Sequence[float] = ()) -> "Ima
 
 
 def upright_size(file: IO[bytes] | Path) -> tuple[int, int]:
-    """The width and height at which a viewer shows the picture. Only its header is read."""
+    """The width and height at which a viewer shows the picture. Only its header is read.
+
+    Pillow gives a TIFF's size already turned.
+    """
     from PIL.ExifTags import Base
 
     with _opened(file) as stored:
-        is_on_its_side = stored.getexif().get(Base.Orientation) in (5, 6, 7, 8)
+        is_on_its_side = stored.getexif().get(Base.Orientation) in (5, 6, 7, 8) and stored.format != "TIFF"
         return (stored.height, stored.width) if is_on_its_side else stored.size
 
 

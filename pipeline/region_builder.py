@@ -70,8 +70,8 @@ class RegionBuilder:
         jobs = [self._job(own.facts["file_names"], found, extractor, donors) for own, found in shards]
         return self._build(folder, settings, jobs, self.runner, accepts)
 
-    def from_files(self, paths: list[Path]) -> tuple[ShardSet, int, list[Path]]:
-        imported = ImportedFeatures(self.corpus, paths, self.digests)
+    def from_files(self, paths: list[Path], extractor: str | None) -> tuple[ShardSet, int, list[Path]]:
+        imported = ImportedFeatures(self.corpus, paths, self.digests, extractor)
         settings = {"backbone": IMPORTED, "image_size": None, "boxes": min(path.name for path in paths)}
         folder = self.workspace.folder_for(
             "regions", IMPORTED + boxes_label(settings["boxes"]), settings, imported.digest

@@ -26,6 +26,7 @@ class RegionOptions:
     features: list[str | Path]
     instances: str | Path | None
     split_by: str | None
+    extractor: str | None
 
     def checked_boxes(self, default: str) -> str:
         for option, size in (("--image-size", self.image_size), ("--detector-size", self.detector_size)):
@@ -36,6 +37,7 @@ class RegionOptions:
         if self.features:
             self._refuse("--features brings its own boxes and features", "boxes", "backbone", "image_size", *_DETECTING)
             return IMPORTED
+        self._refuse("No --features are given", "extractor")
         boxes = str(self.boxes or (DETECT if self.detector else default))
         if boxes.lower() == ANNOTATED:
             self._refuse("The boxes are the annotated ones", *_DETECTING)

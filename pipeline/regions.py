@@ -56,6 +56,7 @@ def extract_rois(
     detector_size: int | None = None,
     min_score: float | None = None,
     features: Sequence[str | Path] = (),
+    extractor: str | None = None,
     instances: str | Path | None = None,
     split_by: str | None = None,
     store: str | None = None,
@@ -70,7 +71,17 @@ def extract_rois(
     `boxes` is "annotated", "detect" or a file of detections. `features` are TSV files that bring their own boxes.
     """
     choices = RegionOptions(
-        images, backbone, image_size, boxes, detector, detector_size, min_score, as_list(features), instances, split_by
+        images,
+        backbone,
+        image_size,
+        boxes,
+        detector,
+        detector_size,
+        min_score,
+        as_list(features),
+        instances,
+        split_by,
+        extractor,
     )
     if shard_size < 1:
         raise UserError(f"--shard-size must be at least 1, not {shard_size}.")
@@ -88,7 +99,9 @@ def extract_rois(
         stage = RegionBuilder(workspace, corpus, digests, album, pictures, device, precision, Runner(scheduler))
         with naming_bad_pictures(album, file_names):
             if features:
-                regions, extracted, files = stage.from_files([Path(path).expanduser() for path in choices.features])
+                regions, extracted, files = stage.from_files(
+                    [Path(path).expanduser() for path in choices.features], extractor
+                )
             else:
                 objects, origin, files = stage.objects(boxes, choices)
                 size = (image_size or DEFAULT_IMAGE_SIZE) if has_pixels else None

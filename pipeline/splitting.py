@@ -1,10 +1,12 @@
 """Split a dataset that has no splits, by image, so that adding pictures moves none."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from .corpus import UNSPLIT, Image
 from .files import DIGEST_LENGTH, fingerprint
-from .shards import ShardSet
+from .shards import Shard, ShardSet
+from .tables import Targets, Words
 
 SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
 
@@ -14,7 +16,7 @@ def assign_splits(images: list[Image], previous: ShardSet | None) -> bool:
     if not any(example.split == UNSPLIT for image in images for example in image.examples):
         return False
     shards = previous.shards if previous and previous.settings.get("split_by_vlg") else []
-    before = {image_id: split for s in shards for split in s.facts["splits"] for image_id in s.facts["image_ids"]}
+    before = {image_id: split for shard in shards for image_id, split in _splits_in(shard)}
     draws = {image.id: int(fingerprint("split", image.id), 16) / 16**DIGEST_LENGTH for image in images}
     splits = {image_id: before.get(image_id) or _split_at(draw) for image_id, draw in draws.items()}
     # Chance may leave a handful of pictures with no train or no val, and training needs both.
@@ -27,6 +29,12 @@ def assign_splits(images: list[Image], previous: ShardSet | None) -> bool:
     for image in images:
         image.examples[:] = [replace(example, split=splits[image.id]) for example in image.examples]
     return True
+
+
+def _splits_in(shard: Shard) -> Iterator[tuple[str, str]]:
+    ids, splits = shard.facts["image_ids"], list(shard.facts["splits"])
+    for image, split in zip(shard.read(Words).example_images, shard.read(Targets).split_ids, strict=True):
+        yield ids[image], splits[split]
 
 
 def _split_at(draw: float) -> str:

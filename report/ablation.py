@@ -31,7 +31,7 @@ def write_ablation(study: Ablation) -> None:
 def conditions(study: Ablation) -> str:
     facts = {
         "Dataset": study.dataset,
-        "Boxes": study.boxes,
+        "Boxes": study.boxes + ", a detector trained on COCO" * study.detector_trained_on_coco,
         "Backbone": study.backbone,
         "Edge models": ", ".join(study.edge_models) or "none",
         "Seeds": len(study.seeds),

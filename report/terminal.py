@@ -214,6 +214,10 @@ def _work(count: int, unit: str, verb: str) -> str:
     return f"{count:,} {unit.removesuffix('s' * (count == 1))} {verb} now" if count else "all cached"
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(_printable, text.split("\n")))
+
+
 def _printable(text: str) -> str:
     """Users' words, with control characters shown and not obeyed."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -92,3 +92,17 @@ def test_vqa_files_that_do_not_belong_together_are_refused(shared, vlg, tmp_path
     shutil.copy(shared / "data/vqa/val_questions.json", tmp_path / "v2_OpenEnded_mscoco_val2014_questions.json")
     shutil.copy(shared / "data/vqa/train_annotations.json", tmp_path / "v2_mscoco_val2014_annotations.json")
     assert "do not belong together" in vlg.error("extract-rois", tmp_path, *BARE)
+
+
+def test_the_official_vqa_folders_and_test_files_load(shared, vlg, tmp_path):
+    for folder, name, source in (
+        ("Questions", "v2_OpenEnded_mscoco_val2014_questions.json", "val_questions.json"),
+        ("Questions", "v2_OpenEnded_mscoco_test2015_questions.json", "train_questions.json"),
+        ("Questions", "instances_val2014.json", "instances.json"),
+        ("Annotations", "v2_mscoco_val2014_annotations.json", "val_annotations.json"),
+    ):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        shutil.copy(shared / "data/vqa" / source, tmp_path / folder / name)
+    assert vlg.json("extract-rois", tmp_path, *BARE)["sentences"] == {"test": 1406, "val": 325}
+    assert find_source(tmp_path / "Questions").files == find_source(tmp_path).files
+    assert find_source(tmp_path).default_boxes == "detect"  # test has no instances

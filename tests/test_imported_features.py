@@ -130,7 +130,29 @@ def test_a_run_keeps_to_the_features_that_it_was_trained_on(vlg, scenes, tiny_be
         vlg.json("extract-rois", scenes, "--features", tmp_path / f"{name}.tsv")
     vlg.json("train", "--recipe=baseline", f"--set=encoder={tiny_bert}", "--set=steps=2", "--regions", "imported+one")
     assert vlg.json("eval")["boxes"] == "one.tsv"
-    assert "`--features one.tsv`, and cannot use the region set imported+other" in vlg.error(
+    assert "one.tsv` or the same `--extractor`, and cannot use the region set imported+other" in vlg.error(
         "eval", "--regions", "imported+other"
     )
     assert "someone else's region features" in vlg.error("predict", scenes / "images/scene_00000.png", "it")
+
+
+def test_an_imported_oscar_run_is_scored_on_imported_features_and_a_named_extractor_spans_files(vlg, shared, tmp_path):
+    questions = {str(n): {"imageId": str(n), "question": "what is it", "answer": "dog"} for n in range(3)}
+    for split in ("train", "val"):
+        (tmp_path / f"{split}_questions.json").write_text(json.dumps(questions))
+    (tmp_path / "answers.json").write_text(json.dumps({word: n for n, word in enumerate("abcdefghijk")}))
+
+    def bring(value, *options):
+        rows = (six_columns(n, np.full((2, 2048), value, np.float32)) for n in range(3))
+        (tmp_path / "features.tsv").write_text("".join(rows))
+        vlg.json("extract-rois", tmp_path, "--features", tmp_path / "features.tsv", *options)
+
+    bring(1, "--extractor=frcnn")
+    folder = shared / "oracles/checkpoints/oscar/vqa"
+    vlg.json("import-checkpoint", folder, "--task=gqa", "--answers", tmp_path / "answers.json")
+    assert vlg.json("eval", "--run=vqa")["splits"]["val"]["examples"] == 3
+    vlg.json("train", "--set=init=vqa", "--set=steps=1")
+    bring(2, "--extractor=frcnn")
+    assert vlg.json("eval")["splits"]["val"]["accuracy"] == 100
+    bring(2)
+    assert "--extractor" in vlg.error("eval")

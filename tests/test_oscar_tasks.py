@@ -114,7 +114,10 @@ def test_a_full_shortlist_ranks_as_all_pairs_do_and_so_does_search(begin, vlg, m
     records = lines(every["predictions"])
     full, short = (vlg.json("eval", "--precision=fp32", "--shortlist", n)["splits"]["val"] for n in (40, 2))
     assert (every["pairs_scored"], every["method"], full["method"]) == (320, "all pairs", "shortlist of 40, reranked")
-    assert full | {"method": ""} == every | {"method": ""} and short["pairs_scored"] < 200
+    assert (
+        full | {"method": "", "predictions": ""} == every | {"method": "", "predictions": ""}
+        and short["pairs_scored"] < 200
+    )
     assert every["by_type"]["1K, 2 folds"]["text_to_image_r5"] == 100 > every["text_to_image_r5"]
 
     found = vlg.json("search", records[0]["sentence"], "--top=99", "--precision=fp32")
@@ -153,10 +156,11 @@ def test_captions_are_scored_saved_and_predicted_alike(begin, vlg, masking):
     options = "--boxes", data / "instances.json", "--precision=fp32"
     [reply] = vlg.json("predict", data / "images" / record["file_name"], *options)["predictions"]
     assert (reply["text"], reply["score"]) == (record["caption"], pytest.approx(np.exp(record["score"]), abs=2e-4))
-    assert record["references"][1] in Path(vlg.json("report")["path"]).read_text()
+    assert record["references"][1] in Path(vlg.json("report", "--precision=fp32")["path"]).read_text()
 
     for own in lines(vlg.json("eval", "--constrained")["splits"]["val"]["predictions"]):
         assert all(name in own["caption"] for name in own["tags"])
+    assert lines(scored["predictions"])[0] == record
 
 
 def test_a_folder_is_captioned_with_the_words_asked_for_and_a_broken_picture_is_named(begin, vlg, tmp_path):
@@ -182,7 +186,7 @@ def test_a_folder_is_captioned_with_the_words_asked_for_and_a_broken_picture_is_
 def test_an_interrupted_run_ends_as_an_unbroken_one(begin, vlg, monkeypatch, task, settings):
     _, train = begin(task)
     if settings:
-        assert "init names" in train(how=vlg.error, **settings)
+        assert "needs --set init" in train(how=vlg.error, **settings)
         settings = settings | {"init": train(learning_rate=3e-3, epochs=2)["run"], "batch_size": 6}
     settings = settings | {"epochs": 2, "dropout": 0.1}
     whole, learn = train("--run=whole", "--workers=1", **settings), Learner.learn

@@ -10,6 +10,7 @@ import pytest
 from helpers import examples_in, only_set
 from PIL import Image
 
+from vlg.pipeline.pictures import decode, upright_size
 from vlg.pipeline.splitting import SHARES
 from vlg.pipeline.tables import Features
 
@@ -57,6 +58,10 @@ SAVED = {
     .replace("sub folder/", ".\\sub folder\\"),
     "xywh.csv": delimited(with_boxes("x y width height", lambda a, b, c, d, *_: (a, b, c - a, d - b))),
     "sized.csv": delimited(with_boxes("width height xmin ymin xmax ymax", lambda a, b, c, d, w, h: (w, h, a, b, c, d))),
+    "both-sizes.csv": delimited(
+        with_boxes("width height x y box_width box_height", lambda a, b, c, d, w, h: (w, h, a, b, c - a, d - b))
+    ),
+    "cases.csv": CLEAN.replace("dog,val", "DOG,val"),
     "yolo.csv": delimited(
         with_boxes("cx cy w h", lambda a, b, c, d, w, h: ((a + c) / 2 / w, (b + d) / 2 / h, (c - a) / w, (d - b) / h))
     ),
@@ -159,3 +164,36 @@ def test_boxes_land_on_the_right_pixels_of_every_kind_of_picture(vlg, folder, ti
     assert list(result["untidy"]) == ["boxes with no category name"]
     features = only_set(tmp_path / "work", "regions").shards[0].read(Features).features.reshape(len(names), 3, -1)
     assert (features == features[0]).all() and not np.allclose(features[0, 1], features[0, 2], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ("image,phrase,x (centre),y (centre),w,h\na.png,it,9,9,4,4", "note in x (centre)"),
+        ("image,phrase,x (%),y (%),w,h\na.png,it,9,9,4,4", "note in x (%)"),
+        ("image,phrase,x,y,w,h\na.png,it,0.5,0.5,0.2,0.2", "centre, or its top left"),
+        ('{"image": "a.png", "phrase": ["a", "b"], "box_xyxy": [1, 1, 9, 9]}', "line 1: the phrase must be text"),
+        ("image,phrase,x,y,w,h\na.png,it,\x1b[2J,9,4,4", "\\x1b[2J"),
+    ],
+)
+def test_what_could_be_misread_is_asked_about(vlg, extract, contents, message):
+    assert message in extract(contents, how=vlg.error)
+
+
+def test_images_keep_their_splits_after_the_split_column_goes(extract, folder):
+    for number in range(41):
+        Image.new("RGB", (20, 20)).save(folder / f"{number}.png")
+    rows = [f"{number}.png,it,1,1,9,9" for number in range(41)]
+    extract("\n".join(["image,phrase,x1,y1,x2,y2,split", *(f"{row},train" for row in rows[:40])]))
+    splits = []
+    for count in (40, 41):
+        extract("\n".join(["image,phrase,x1,y1,x2,y2", *rows[:count]]))
+        splits.append({name: split for name, split, *_ in examples_in()})
+    assert splits[0].items() < splits[1].items() and len(set(splits[0].values())) == 3
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp"])
+def test_a_turned_picture_has_the_size_that_it_decodes_to(tmp_path, suffix):
+    (exif := Image.Exif())[0x0112] = 6
+    Image.new("RGB", (100, 60)).save(path := tmp_path / f"turned.{suffix}", exif=exif)
+    assert upright_size(path) == decode(path).size == (60, 100)

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from ..model import Ablation, Evaluation, Recipe, evaluate, train
 from ..model.comparison import Trial, compare
 from ..model.data import Data
 from ..model.ranks import Ranks
 from ..model.recipes import CONTROLS, GRAPH_KEYS, TABLE_1, load_recipe
+from ..model.runs import Run
 from ..model.task_names import choose_task
 from ..pipeline import UserError, build_edges, edge_sets
 from ..pipeline.corpus import REFER
@@ -72,7 +74,12 @@ def ablate(
     # Before any training, so that a model that cannot be had does not stop the study hours in.
     edges = _build_edges(workspace, region_set, variants, {"clip": clip_model, "glove": glove_model}, device)
 
-    shared = {"regions": region_set.name, "workdir": workspace.root, "device": device, "precision": precision}
+    shared: dict[str, Any] = {
+        "regions": region_set.name,
+        "workdir": workspace.root,
+        "device": device,
+        "precision": precision,
+    }
     trials: dict[str, list[Trial]] = {row: [] for row in variants}
     with Ranks.from_environment().connected(device):
         for number, (seed, row) in enumerate(product(range(seeds), variants), start=1):
@@ -93,6 +100,7 @@ def ablate(
         folder=str(workspace.root / "ablations" / name),
         dataset=scored[0].dataset,
         boxes=scored[0].boxes,
+        detector_trained_on_coco=scored[0].detector_trained_on_coco,
         backbone=scored[0].backbone,
         edge_models=list(dict.fromkeys(model for score in scored for model in score.edge_models)),
         settings={key: str(value) for key, value in settings.items()},
@@ -101,6 +109,8 @@ def ablate(
         rows=rows,
     )
     if Ranks.from_environment().leads:
+        usable = [row for row in rows if not any(edge_type(own).shuffled for own in trials[row.name][0][1].edge_types)]
+        Run.named(workspace, max(usable or rows, key=lambda row: row.splits[splits[0]].mean).runs[0]).mark_latest()
         write_ablation(study)
         write_manifest(Path(study.folder) / "study.json", asdict(replace(study, folder=".")))
     return study

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..model.answers import Replies
+from ..model.runs import Run
 from ..pipeline.errors import UserError
 from ..pipeline.pictures import Album, BadPictures
 from ..pipeline.progress import progress
@@ -29,7 +30,7 @@ def describe_pictures(
         album, names = Album(path), [file.name for file in files if not file.name.startswith(".")]
     if not names:
         raise UserError(f"{path} holds no pictures.")
-    given, describer = given_boxes(*candidates, model["detector"], album, names), Describer(**model)
+    given, describer = given_boxes(Run(model["run"]), *candidates, model["detector"], album, names), Describer(**model)
     writes = describer.run.task() == "caption" and not sentences and not second_image
     if not writes and any(captioning.values()):
         raise UserError("--include, --beams, --sample and --constrained are for captioning, which takes no phrase.")

@@ -61,7 +61,7 @@ def explain(
         raise UserError(f"--out would overwrite the picture {image}. Give another name.")
     else:
         path = Path(image).expanduser()
-        given = given_boxes(box, boxes, detector, Album(path.parent), [path.name])(path.name)
+        given = given_boxes(found, box, boxes, detector, Album(path.parent), [path.name])(path.name)
         picture = open_image(path, given.size if given else ())
         predictor = Predictor(found.folder, detector=detector, device=device, precision=precision)
         scene, pointer = predictor.observer.look(picture, given), predictor.pointer

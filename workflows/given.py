@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..model.bundle import known_categories
+from ..model.runs import Run
 from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.pictures import Album, image_finder
 from ..pipeline.readers import find_source, read_corpus
@@ -14,7 +16,7 @@ from .observer import Given
 
 
 def given_boxes(
-    box: Sequence[str], boxes: str | Path | None, detector: object, album: Album, file_names: Sequence[str]
+    run: Run, box: Sequence[str], boxes: str | Path | None, detector: object, album: Album, file_names: Sequence[str]
 ) -> Callable[[str], Given | None]:
     """What finds a picture's candidates, or None if they are to be detected."""
     if sum(map(bool, (box, boxes, detector))) > 1:
@@ -24,7 +26,7 @@ def given_boxes(
         return lambda _: typed
     path = Path(boxes).expanduser()
     if _holds_detections(path):
-        found = read_detections(path, {name: name for name in file_names}, None, None)
+        found = read_detections(path, {name: name for name in file_names}, known_categories(run), None)
         if not found:
             raise UserError(f"{boxes} has no detection with the image_id or file_name of {file_names[0]}.")
         return lambda name: Given(found[name].boxes.tolist(), found[name].names) if name in found else Given([])

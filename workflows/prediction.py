@@ -80,7 +80,7 @@ def predict(
         by_picture[file_name].append(number)
     # All that can be refused quickly, before any model loads.
     picture_sizes(album, [*by_picture])
-    given = given_boxes(box, boxes, detector, album, [*by_picture])
+    given = given_boxes(found_run, box, boxes, detector, album, [*by_picture])
     targets = _targets(Path(save).expanduser(), album, [*by_picture], is_table) if save else {}
 
     predictor = Predictor(**model)

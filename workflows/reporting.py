@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..model import Ablation, TaskEvaluation, evaluate
 from ..model.runs import Run
@@ -28,6 +28,9 @@ def report(
     regions: str | None = None,
     images: str | Path | None = None,
     out: str | Path | None = None,
+    beams: int | None = None,
+    constrained: bool = False,
+    shortlist: int | None = None,
     workdir: str | Path | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -49,8 +52,10 @@ def report(
         title, default = f"Run {best.name}", workspace.root / "reports" / f"{best.name}.html"
 
     pictures = dataset_pictures(workspace, images)
-    shared = {"regions": regions, "workdir": workspace.root, "device": device, "precision": precision}
-    scored = evaluate(best.folder, splits=splits or ["val"], **shared)
+    shared: dict[str, Any] = {"regions": regions, "workdir": workspace.root, "device": device, "precision": precision}
+    scored = evaluate(
+        best.folder, splits=splits or ["val"], beams=beams, constrained=constrained, shortlist=shortlist, **shared
+    )
     curves = {name: own.read_metrics() for name, own in runs.items()}
     shown = best.manifest().get("recipe", {}), curves, pictures
     if isinstance(scored, TaskEvaluation):

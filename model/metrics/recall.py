@@ -27,6 +27,15 @@ def recalls(image_ranks: np.ndarray, caption_ranks: np.ndarray) -> Figures:
     return figures | {"mean_recall": round(float(np.mean([*figures.values()])), 2)}
 
 
-def folds(images: int) -> list[np.ndarray]:
-    """The 1K protocol's sets of images, if the split is several whole thousands."""
-    return np.split(np.arange(images), images // FOLD) if images > FOLD and images % FOLD == 0 else []
+def folds(owners: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The captions and the images of each fold of the 1K protocol, if there are several whole thousands of images."""
+    images = int(owners.max()) + 1
+    parts = np.split(np.arange(images), images // FOLD) if images > FOLD and images % FOLD == 0 else []
+    return [(np.flatnonzero(np.isin(owners, own)), own) for own in parts]
+
+
+def pooled(by_fold: list[tuple[np.ndarray, np.ndarray]]) -> Figures:
+    """From each fold's `ranks`."""
+    if not by_fold:
+        return {}
+    return {"by_type": {f"1K, {len(by_fold)} folds": recalls(*map(np.concatenate, zip(*by_fold, strict=True)))}}

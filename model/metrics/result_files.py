@@ -19,7 +19,7 @@ from ...pipeline.readers.described import read_json
 from . import Figures
 from .answers import gqa_scores, nlvr2_scores, vqa_scores
 from .captions import caption_scores
-from .recall import ranks, recalls
+from .recall import folds, pooled, ranks, recalls
 
 _KEYS = {"vqa": ("question_id", "answer"), "gqa": ("questionId", "prediction"), "caption": ("image_id", "caption")}
 TASKS = (*_KEYS, "nlvr2", "retrieval")
@@ -58,12 +58,14 @@ def score(predictions: str | Path, references: str | Path, *, task: str, metrics
         raise UserError(f"{truth} has no answers to compare with.")
     if missing := [key for key in labels if key not in results]:
         raise UserError(f"{path} has no answer for {len(missing):,} of those in {truth}: {listing(missing, 5)}.")
-    return Scores(task=task, examples=len(labels), **answer_scores(task, results, labels))
+    figures = answer_scores(task, [*labels], [results[key] for key in labels], [*labels.values()])
+    return Scores(task=task, examples=len(labels), **figures)
 
 
-def answer_scores(task: str, answers: Mapping[str, str], labels: Mapping[str, Any]) -> Figures:
-    pair = [answers[key] for key in labels], list(labels.values())
-    return nlvr2_scores([*labels], *pair) if task == "nlvr2" else (vqa_scores if task == "vqa" else gqa_scores)(*pair)
+def answer_scores(task: str, ids: Sequence[str], answers: Sequence[str], labels: Sequence[Any]) -> Figures:
+    if task == "nlvr2":
+        return nlvr2_scores(ids, answers, labels)
+    return (vqa_scores if task == "vqa" else gqa_scores)(answers, labels)
 
 
 def _read_results(path: Path, task: str) -> dict[str, str]:
@@ -98,7 +100,7 @@ def _captions(results: dict[str, str], path: Path, truth: Path, metrics: Sequenc
 
 
 def _retrieval(path: Path, truth: Path) -> Figures:
-    entries = list(captions.entries(truth))
+    entries = [entry for entry in captions.entries(truth) if entry.text]
     images = {key: number for number, key in enumerate(dict.fromkeys(entry.image_id for entry in entries))}
     mend = f"It must be a .npy table with a row for each caption of {truth.name} and a column for each image."
     with blame(f"Cannot read {path}", mend):
@@ -106,4 +108,7 @@ def _retrieval(path: Path, truth: Path) -> Figures:
         if table.shape != (len(entries), len(images)) or np.isnan(table).any():
             raise ValueError(f"it is {table.shape} where {len(entries), len(images)} is needed, or it has NaNs")
     owners = np.array([images[entry.image_id] for entry in entries])
-    return {"examples": len(entries), **recalls(*ranks(table, table, owners))}
+    by_fold = [
+        ranks(table[np.ix_(*part)], table[np.ix_(*part)], owners[part[0]] - part[1][0]) for part in folds(owners)
+    ]
+    return {"examples": len(entries), **recalls(*ranks(table, table, owners)), **pooled(by_fold)}

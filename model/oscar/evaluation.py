@@ -63,7 +63,7 @@ def evaluate_task(
                 if ranks.leads:
                     write_text(own.predictions.with_name(result_file["submission"]), text)
             scores[split] = {
-                **(caption_figures(judged.records, options) if options.metrics else judged.figures),
+                **(caption_figures(judged.records, options) if task == "caption" else judged.figures),
                 "examples": len(judged.records),
                 "images_trained_on": images_among(data, split, run.images()),
                 "precision": hardware.precision,
@@ -78,8 +78,8 @@ def evaluate_task(
     return TaskEvaluation(**heading, splits={split: scores[split] for split in files})
 
 
-def caption_figures(records: list[dict[str, Any]], options: ScoringOptions | None = None) -> Figures:
+def caption_figures(records: list[dict[str, Any]], options: ScoringOptions) -> Figures:
     if not (known := [record for record in records if record["references"]]):
         return {}
     captions, references, domains = zip(*((r["caption"], r["references"], r.get("domain")) for r in known), strict=True)
-    return caption_scores(captions, references, domains, options.metrics if options else ())
+    return caption_scores(captions, references, domains, options.metrics) | {"method": options.decoding()}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...pipeline.tables import Boxes, Features, Labels, Names, Sentences, Targets, Words
+from ...pipeline.tables import Boxes, Features, Labels, Names, Refs, Sentences, Targets, Words
 from ..data import Data
 from .architecture import OscarArchitecture
 from .vocabulary import Vocabulary
@@ -42,6 +42,8 @@ class Item:
     second_picture: Picture | None = None
     references: tuple[str, ...] = ()
     """All the split's sentences about its picture."""
+    place: int = 0
+    """In the dataset's files."""
 
 
 def pictures_of(
@@ -88,11 +90,12 @@ class Shelf:
         for row in rows.tolist():
             texts[images[row]] += filter(None, [sentences.texts[row]])
         references, items = [*map(tuple, texts)], []
+        places = corpus.read(Refs).ref_numbers.tolist()
         pieces = [self.vocabulary.of_words([word]) for word in words.words]
         for row in (rows if kept is None else rows[kept]).tolist():
             label, image = json.loads(labels[row]), images[row]
             own = [piece for word in words.word_ids[row].tolist() for piece in pieces[word]]
-            shown = pictures[image], by_id.get(label.get("second_image")), references[image]
+            shown = pictures[image], by_id.get(label.get("second_image")), references[image], places[row]
             items.append(Item(sentences.sentence_ids[row], sentences.texts[row], own, label, *shown))
         return items
 

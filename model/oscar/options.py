@@ -34,3 +34,14 @@ class ScoringOptions:
             raise UserError(f"--shortlist must be at least 1, not {self.shortlist}.")
         if self.sample and (self.beams or self.constrained):
             raise UserError("--sample draws one token at a time. Leave out --beams, --constrained and --include.")
+
+    def decoding(self) -> str:
+        way = "sampled" if self.sample else "greedy" if self.beams == 1 else f"{self.beams or BEAMS} beams"
+        return way + ", constrained" * self.constrained
+
+    def suffix(self) -> str:
+        """What keeps the files of one way of scoring from replacing another's."""
+        numbers = [
+            f".{name}-{count}" for name, count in (("beams", self.beams), ("shortlist", self.shortlist)) if count
+        ]
+        return "".join(numbers) + ".sample" * self.sample + ".constrained" * self.constrained

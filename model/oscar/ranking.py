@@ -8,7 +8,7 @@ import numpy as np
 from ...pipeline.errors import UserError
 from ...pipeline.progress import progress
 from ..metrics import Figures
-from ..metrics.recall import folds, ranks, recalls
+from ..metrics.recall import folds, pooled, ranks, recalls
 from .items import Item, Picture, Shelf
 from .options import ScoringOptions
 from .reader import Reader, about, checked
@@ -29,6 +29,7 @@ def match_scores(reader: Reader, pairs: Iterable[tuple[list[int], Picture]]) -> 
 
 def rank_split(reader: Reader, shelf: Shelf, split: str, options: ScoringOptions) -> Judged:
     items = [item for n in shelf.shards_of(split) for item in shelf.items(n, split, with_features=False) if item.text]
+    items.sort(key=lambda item: item.place)
     if not items:
         raise UserError(f"The split {split} has no captions to search with.")
     pictures, size, has_vectors = (
@@ -45,7 +46,7 @@ def rank_split(reader: Reader, shelf: Shelf, split: str, options: ScoringOptions
     owners, gallery = np.array([columns[item.picture.id] for item in items]), _Gallery(reader, shelf, split, columns)
 
     # The whole split, and then each fold of the 1K protocol: its captions' rows and its pictures' columns.
-    parts = [(np.flatnonzero(np.isin(owners, own)), own) for own in (np.arange(len(pictures)), *folds(len(pictures)))]
+    parts = [(np.arange(len(items)), np.arange(len(pictures))), *folds(owners)]
     wanted = np.full((len(items), len(pictures)), not size)
     similarities = gallery.similarities(items) if size else np.empty(0)
     for cells in (np.ix_(*part) for part in parts if size):
@@ -65,9 +66,7 @@ def rank_split(reader: Reader, shelf: Shelf, split: str, options: ScoringOptions
     image_ranks, caption_ranks = ranks(by_caption, by_image, owners)
     figures: Figures = recalls(image_ranks, caption_ranks)
     figures |= {"method": f"shortlist of {size}, reranked" if size else "all pairs", "pairs_scored": int(wanted.sum())}
-    if by_fold := [ranks(*tables(part), owners[part[0]] - part[1][0]) for part in parts[1:]]:
-        pooled = recalls(*map(np.concatenate, zip(*by_fold, strict=True)))
-        figures["by_type"] = {f"1K, {len(by_fold)} folds": {"examples": len(items), **pooled}}
+    figures |= pooled([ranks(*tables(part), owners[part[0]] - part[1][0]) for part in parts[1:]])
     records = [
         {"sentence_id": item.id, **about(item.picture), "sentence": item.text, "rank": rank + 1}
         | {"found": [pictures[column].file_name for column in np.argsort(-row, kind="stable")[:SHOWN]]}

@@ -72,7 +72,6 @@ class CaptionRecipe(WordRecipe):
             *self._at_least(CAPTION_SLOTS + 2, "max_tokens"),
             *self._at_least(2 if self.baseline == "mean" else 1, "samples"),
             *self._fractions("label_smoothing"),
-            ("self_critical", not self.self_critical or bool(self.init), "false unless init names a captioning run"),
         ]
 
 
@@ -117,3 +116,6 @@ OSCAR_RECIPES = {
         _schedule(32, 1e-5),
     ),
 }
+OSCAR_RECIPES["caption"]["self-critical"] = CaptionRecipe(
+    self_critical=True, batch_size=16, learning_rate=5e-5, new_weights_rate=None
+)

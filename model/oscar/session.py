@@ -54,6 +54,10 @@ class OscarSession(Session[OscarRecipe]):
 
     def new_model(self, recipe: OscarRecipe, start: Start, selection: Selection) -> OscarModel:
         encoder, parent, kind = start.encoder_for(recipe), start.oscar, Task.named(self.task_name)
+        if getattr(recipe, "self_critical", False) and not (
+            parent and parent.task == "caption" and parent.tags == recipe.tags
+        ):
+            raise UserError("Self-critical training needs --set init=RUN, a captioning run with the same `tags`.")
         if recipe.max_tokens > encoder.positions:
             raise UserError(f"The encoder has {encoder.positions} positions, so max_tokens can be at most that.")
         epsilon = encoder.norm_epsilon if recipe.region_norm else None

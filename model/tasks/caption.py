@@ -126,7 +126,8 @@ class Captioning(Task):
             ]
 
         records = reader.records(shelf, split, work)
-        return Judged(records, caption_figures(records), {record["image_id"]: record["caption"] for record in records})
+        figures = caption_figures(records, options) if options.is_validation else {}  # `eval` saves them first
+        return Judged(records, figures, {record["image_id"]: record["caption"] for record in records})
 
 
 TASK = Captioning

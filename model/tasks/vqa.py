@@ -83,11 +83,10 @@ class Answering(Task):
             ]
 
         records = reader.records(shelf, split, work)
-        answers = {record["sentence_id"]: record["answer"] for record in records}
-        if len(answers) < len(records):
-            raise UserError(f"{len(records) - len(answers):,} questions in {split} repeat an id. Give each its own.")
-        labels = {record["sentence_id"]: record for record in records if "answers" in record}
-        return Judged(records, answer_scores(self.architecture.task, answers, labels) if labels else {}, answers)
+        known = [record for record in records if "answers" in record]
+        ids, answers = ([record[key] for record in known] for key in ("sentence_id", "answer"))
+        figures = answer_scores(self.architecture.task, ids, answers, known) if known else {}
+        return Judged(records, figures, {record["sentence_id"]: record["answer"] for record in records})
 
 
 TASK = Answering

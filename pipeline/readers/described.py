@@ -18,8 +18,9 @@ from ..pictures import find_album, image_key, picture_sizes
 from .coco import read_instances
 
 GLIMPSE = 2**14  # bytes at each end of a file
-PICTURE_FOLDERS = "images", ".", "images.zip"
-_SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test-?dev|test1|test2|test|submission|challenge)(?![a-z])")
+INNER_FOLDERS = "annotations", "questions", "data", "flickr8k_text"
+PICTURE_FOLDERS = "images", ".", "images.zip", "Images", "Images/mscoco"
+_SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test-?dev|test[12](?!\d)|test|submission|challenge)(?![a-z])")
 _SPLIT_NAMES = {"dev": "val"}
 
 
@@ -40,7 +41,8 @@ class Entry:
 
 def files_with(data: Path, *keys: str) -> list[Path]:
     """The JSON files at `data` that show all those keys near their start or end. Some are too large to parse idly."""
-    files = [data] if data.is_file() else sorted([*data.glob("*"), *data.glob("annotations/*")])
+    inner = (folder for folder in data.glob("*") if folder.name.lower() in INNER_FOLDERS)
+    files = [data] if data.is_file() else sorted(file for folder in (data, *inner) for file in folder.glob("*"))
     return [file for file in files if file.suffix.lower() in (".json", ".jsonl") and _shows(file, keys)]
 
 
@@ -50,6 +52,10 @@ def _shows(path: Path, keys: Sequence[str]) -> bool:
         file.seek(max(path.stat().st_size - GLIMPSE, 0))
         ends = (ends + file.read()).replace(b"\0", b"")  # UTF-16 has zeros between the letters
     return all(f'"{key}"'.encode() in ends for key in keys)
+
+
+def root_of(folder: Path) -> Path:
+    return folder.parent if folder.name.lower() in INNER_FOLDERS else folder
 
 
 def read_json(path: Path) -> Any:
@@ -72,20 +78,22 @@ def check_one_per_split(files: Sequence[Path]) -> None:
 def described_source(
     format: str, tasks: tuple[str, ...], files: Sequence[Path], request: Request, folders: Sequence[str] = ()
 ) -> Source:
-    """COCO instances beside the files give the boxes. Without any, boxes are detected."""
+    """COCO instances beside the files give the boxes. Unless every split has some, boxes are detected."""
     home = files[0].parent
-    root = home.parent if home.name.lower() in ("annotations", "questions", "data", "flickr8k_text") else home
+    root = root_of(home)
     instances = [request.instances] if request.instances else sorted(home.glob("instances*.json"))
     splits = set(map(split_of, files))
     instances = [file for file in instances if split_of(file) in splits] or instances
+    covered = set(map(split_of, instances))
+    is_annotated = bool(instances) and (UNSPLIT in covered or splits - {UNSPLIT} <= covered)
     places = dict.fromkeys(base / name for name in (*folders, *PICTURE_FOLDERS) for base in (root, home))
     return Source(
         format,
         f"{root.name} ({format})",
         (*files, *instances),
         tuple(places),
-        default_boxes="annotated" if instances else "detect",
-        sized_by_pictures=not instances,
+        default_boxes="annotated" if is_annotated else "detect",
+        sized_by_pictures=not is_annotated,
         tasks=tasks,
         instances=tuple(instances),
     )
@@ -94,7 +102,7 @@ def described_source(
 def assemble(entries: Iterable[Entry], source: Source) -> Corpus:
     """Put each sentence with its image."""
     untidy, file_names, owners, examples = Counter[str](), {}, {}, {}
-    for entry in entries:
+    for number, entry in enumerate(entries):
         if entry.text is not None and not entry.text.strip():
             untidy["blank sentences, skipped"] += 1
             continue
@@ -106,7 +114,9 @@ def assemble(entries: Iterable[Entry], source: Source) -> Corpus:
             owners[entry.second_image[0]] = entry.image_id
         with blame(f"{source.files[0].parent}, sentence {entry.id}"):
             text = " ".join(checked_text(entry.text or "").split())
-        examples.setdefault(entry.image_id, []).append(Example(entry.id, entry.split, text, label=json.dumps(label)))
+        examples.setdefault(entry.image_id, []).append(
+            Example(entry.id, entry.split, text, ref=number, label=json.dumps(label))
+        )
     if not examples:
         raise UserError(f"{source.files[0]} holds no sentences.")
     if len({example.split == UNSPLIT for own in examples.values() for example in own}) > 1:

@@ -13,7 +13,11 @@ FORMAT = "gqa"
 
 def find(request: Request) -> Source | None:
     """Where a split has a balanced file, that one is read and not the file of all its questions."""
-    folders = request.data, *request.data.glob("train_all_questions")
+    folders = (
+        request.data,
+        *request.data.glob("train_all_questions"),
+        *request.data.glob("questions/train_all_questions"),
+    )
     files = [file for folder in folders for file in files_with(folder, "imageId", "question")]
     balanced = {split_of(file) for file in files if "balanced" in file.name}
     files = [file for file in files if "balanced" in file.name or split_of(file) not in balanced]

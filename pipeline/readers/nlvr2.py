@@ -14,8 +14,7 @@ TRUTHS = ["False", "True"]
 
 
 def find(request: Request) -> Source | None:
-    folders = request.data, *request.data.glob("data")
-    files = [file for folder in folders for file in files_with(folder, "identifier", "sentence")]
+    files = files_with(request.data, "identifier", "sentence")
     check_one_per_split(files)
     return described_source(FORMAT, ("nlvr2",), files, request) if files else None
 

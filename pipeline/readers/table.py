@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from ..corpus import UNNAMED, UNSPLIT, Corpus, Example, Image, Request, Source, tidy_boxes
+from ..corpus import UNSPLIT, Corpus, Example, Image, Request, Source, tidy_boxes
 from ..errors import UserError, blame, listing
 from ..files import FileDigests
 from ..pictures import find_album, picture_sizes
@@ -65,7 +65,7 @@ def read(source: Source) -> Corpus:
     sizes = picture_sizes(find_album([*rows_by_image], source.picture_folders, FileDigests()), [*rows_by_image])
     are_fractions = np.nanmax(corners) < 1.5  # as pixels, none would be a box
     untidy["boxes read as fractions of their picture"] = int(are_fractions) * sum(map(len, rows_by_image.values()))
-    images, outside, refs = [], [], defaultdict(dict)
+    images, outside, refs, spellings = [], [], defaultdict(dict), {}  # "Dog" and "dog" are one kind
     for file_name, numbers in rows_by_image.items():
         size, rows = sizes[file_name], [table.rows[number] for number in numbers]
         pixels = corners[numbers] * (np.tile(size, 2) if are_fractions else 1)
@@ -73,7 +73,7 @@ def read(source: Source) -> Corpus:
         outside += [f"{rows[place].line} ({size[0]} x {size[1]})" for place in np.flatnonzero(is_outside)]
         objects: dict[tuple[float, ...], str] = {}
         for row, box in zip(rows, map(tuple, pixels.tolist()), strict=True):
-            known = objects[box] = objects.get(box) or name(row) or UNNAMED
+            known = objects[box] = objects.get(box) or spellings.setdefault(name(row).casefold(), name(row))
             untidy["second names for one box, ignored"] += name(row).casefold() not in ("", known.casefold())
         with blame(f"{table.path}, image {file_name}"):
             boxes = tidy_boxes(np.array([*objects]), [*objects.values()], *size, untidy)

@@ -19,7 +19,9 @@ CONVENTIONS = {
     "start and size": (*(f"{start} {sides}" for sides in _SIDES for start in _STARTS), "xywh"),
     "centre and size": (*(f"{centre} {sides}" for sides in _SIDES for centre in _CENTRES), "cxcywh"),
 }
-_PREFIXES = "", "box", "bbox"
+# Of the first two columns and the last two. Beside box_width, a bare width is the picture's.
+_PREFIXES = ("box", "box"), ("bbox", "bbox"), ("", "box"), ("", "bbox"), ("", "")
+_NOTE = re.compile(r"%|\(.*(cent|mid|bottom).*\)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 EXAMPLES = (
     "x1, y1, x2, y2 (corners); x, y, width, height (top left and size); or cx, cy, width, height (centre and size)"
@@ -31,10 +33,12 @@ def box_columns(table: TableFile) -> tuple[str, list[str]]:
     found = [
         (convention, columns)
         for convention, layouts in CONVENTIONS.items()
-        for layout in layouts
-        for prefix in _PREFIXES
-        if set(columns := [prefix + name for name in layout.split()]) <= table.columns.keys()
+        for first, second in _PREFIXES
+        for names in map(str.split, layouts)
+        if set(columns := [(first, second)[n >= 2] + name for n, name in enumerate(names)]) <= table.columns.keys()
     ]
+    if found and (noted := [table.columns[name] for name in found[0][1] if _NOTE.search(table.columns[name])]):
+        raise UserError(f"{table.path}: vlg cannot act on the note in {noted[0]}. Use pixels, in columns {EXAMPLES}.")
     if vague := [table.columns[name] for name in ("box", "bbox", "boundingbox") if name in table.columns and not found]:
         raise UserError(
             f"{table.path}: does the column {vague[0]} hold two corners, or a corner and a size? Rename it to "
@@ -60,6 +64,8 @@ def read_boxes(table: TableFile) -> np.ndarray:
             shown = ", ".join(str(row.cells.get(column, "blank")) for column in columns)
             raise UserError(f"{table.path}, line {row.line:,}: the box ({shown[:100]}) {error}.") from None
 
+    if columns[:2] == ["x", "y"] and np.nanmax(numbers, initial=0) <= 1:  # as YOLO writes centres
+        raise UserError(f"{table.path}: are x and y a box's centre, or its top left? Rename them cx, cy or left, top.")
     if convention == "centre and size":
         numbers[:, :2] -= numbers[:, 2:] / 2
     corners = numbers if convention == "corners" else from_xywh(numbers)

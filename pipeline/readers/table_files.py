@@ -53,7 +53,15 @@ class TableFile:
     def getter(self, role: str) -> Callable[[TableRow], str]:
         """What gives a row's cell in that role as text, empty if it has none."""
         column = self.column(role)
-        return lambda row: str(row.cells.get(column or "", "")).strip()
+
+        def text(row: TableRow) -> str:
+            if isinstance(cell := row.cells.get(column or "", ""), list | dict):
+                raise UserError(
+                    f"{self.path}, line {row.line:,}: the {role} must be text. Give each a line of its own."
+                )
+            return str(cell).strip()
+
+        return text
 
 
 def simplified(name: object) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..corpus import Corpus, Request, Source, checked_text
 from ..errors import UserError, blame, listing
 from .coco import text_id
-from .described import Entry, assemble, check_one_per_split, described_source, files_with, read_json, split_of
+from .described import Entry, assemble, check_one_per_split, described_source, files_with, read_json, root_of, split_of
 
 FORMAT = "vqa"
 
@@ -16,6 +16,7 @@ def find(request: Request) -> Source | None:
     if not files_with(data, "question_id"):
         return None
     folder = data if data.is_dir() else data.parent
+    folder = root_of(folder) if folder.name.lower() in ("questions", "annotations") else folder
     questions, answers = files_with(folder, "question_id", "question"), files_with(folder, "question_id", "answers")
     if data.is_file():
         questions = [file for file in questions if split_of(file) == split_of(data)]
