@@ -340,7 +340,7 @@ def ablate(recipes: tuple[str, ...] = (), more: tuple[str, ...] = (), **options:
 @click.argument("image")
 @click.argument("phrases", nargs=-1, metavar="[PHRASE]...")
 @click.option("--phrases", "phrases_file", metavar="FILE", help="A text file with a phrase on each line.")
-@click.option("--save", metavar="FILE|DIR", help="Draw the boxes there. For a table, give a folder.")
+@click.option("--save", metavar="FILE|DIR", help="For pointing: draw the boxes there. For a table, a folder.")
 @trained_run
 @box
 @boxes

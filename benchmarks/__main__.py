@@ -12,10 +12,10 @@ from .measuring import call, command, precisions, rate, table
 WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODERS = {"paper size": "google-bert/bert-base-uncased", "2-layer": "google/bert_uncased_L-2_H-128_A-2"}
 STEPS = {  # timed for the plain version, and for vlg
-    ("train", "paper size"): (6, 32),
-    ("train", "2-layer"): (8, 64),
-    ("val", "paper size"): (10, 20),
-    ("val", "2-layer"): (40, 40),
+    ("train", "paper size"): (4, 32),
+    ("train", "2-layer"): (6, 64),
+    ("val", "paper size"): (8, 24),
+    ("val", "2-layer"): (16, 64),
 }
 SMALL, LARGE = 1_500, 140_000  # sentences
 

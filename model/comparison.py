@@ -30,6 +30,7 @@ class RowScore:
     """From the baseline, in points; None for the baseline itself."""
     interval: list[float] | None
     """The difference's 95% interval, resampled by image. It takes the seeds as given."""
+    images: int
     images_trained_on: int
 
 
@@ -84,6 +85,7 @@ def compare(trials: dict[str, Sequence[Trial]], baseline: str) -> list[Row]:
                 spread=round(float(np.std(accuracies, ddof=1)), 2) if len(own) > 1 else None,
                 difference=None if name == baseline else percent(gains.mean()),
                 interval=None if name == baseline else list(interval_by_image(images, gains)),
+                images=own[0][1].splits[split].images,
                 images_trained_on=max(scored.splits[split].images_trained_on for _, scored in own),
             )
         minutes = round(float(np.mean([trained.seconds for trained, _ in own])) / 60, 2)

@@ -144,7 +144,9 @@ class Data:
 
     def require(self, split: str) -> None:
         if split not in (sizes := split_sizes(self.corpus)):
-            offer = f"Its splits are: {listing([*sizes])}." if sizes else "It has only pictures and boxes."
+            offer = (
+                f"Its splits, for --split, are: {listing([*sizes])}." if sizes else "It has only pictures and boxes."
+            )
             raise UserError(f"{self.corpus.settings['dataset']} has no examples in a split called {split}. {offer}")
 
 

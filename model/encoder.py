@@ -11,6 +11,8 @@ from .dropout import Dropout
 from .linear import Linear
 from .packing import Rectangles
 
+SHORT = 48  # nodes
+
 
 class Encoder(nn.Module):
     def __init__(self, shape: EncoderShape, dropout: float, mask_layers: Collection[int] = ()) -> None:
@@ -77,8 +79,8 @@ class Layer(nn.Module):
             parts = block.unflatten(2, (3, self.heads, -1)).permute(
                 2, 0, 3, 1, 4
             )  # [3, examples, heads, length, width]
-            if self.training and block.device.type == "cpu":
-                # The CPU's fused kernel takes neither dropout nor a mask that learns, and its fallback is slow.
+            # The CPU's fused kernel takes neither dropout nor a mask that learns, and is slow on short bfloat16 rows.
+            if block.is_cpu and (self.training or (block.dtype == torch.bfloat16 and block.shape[1] <= SHORT)):
                 query, key, value = parts.contiguous()
                 output = self.dropout(_weights(query, key, bias)) @ value
             else:

@@ -21,8 +21,6 @@ from .scoring import Choices, outcomes, prediction_records
 from .selection import images_among
 from .task_names import choose_task
 
-FEW_IMAGES = 20
-
 
 @dataclass(frozen=True)
 class SplitScore:
@@ -135,9 +133,6 @@ def _evaluate_refer(
                 files[split].write_predictions(prediction_records(data, split, choices))
                 figures = {name: value for name, value in asdict(scores[split]).items() if name != "predictions"}
                 files[split].write_score(inputs, heading, figures)
-    for split, score in scores.items():
-        if score.images < FEW_IMAGES:
-            log.info("With only %d images in %s, its interval is too narrow to trust.", score.images, split)
     return Evaluation(**heading, splits={split: scores[split] for split in splits})
 
 

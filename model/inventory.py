@@ -132,7 +132,8 @@ def _next(workspace: Workspace, items: list[Item], splits: dict[str, int]) -> st
             return f"vlg build-edges --type clip{choice}"
         return f"vlg train{choice}" if "train" in splits else "vlg eval --run PATH"
     scored = any(workspace.root.joinpath("predictions", latest.name).glob("*.jsonl"))
-    return "vlg report" if scored else "vlg eval"
+    split = "" if "val" in splits or not splits else f" --split {shlex.quote(min(splits))}"
+    return ("vlg report" if scored else "vlg eval") + split
 
 
 def _size(folder: Path) -> int:

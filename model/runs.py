@@ -96,7 +96,10 @@ class Run:
 
     def require_task(self, work: str, *tasks: str) -> None:
         if self.task() not in tasks:
-            raise UserError(f"{work} needs a run for {' or '.join(tasks)}, and {self.name} is for {self.task()}.")
+            raise UserError(
+                f"{work} needs a run for {' or '.join(tasks)}, and {self.name} is for {self.task()}. "
+                f"Give another with --run, or train one with --task {tasks[0]}."
+            )
 
     def create(
         self, architecture: Architecture | OscarArchitecture, tokenizer_json: str, origin: dict[str, Any]

@@ -89,14 +89,15 @@ class _ShardChoices:
         }
         return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
 
-    def _kinds(self, objects: Boxes) -> tuple[list[str], list[int]]:
+    def _kinds(self, objects: Boxes) -> tuple[list[str], list[int | None]]:
         """Each target's annotated name, and how many other annotated objects in its image have it too."""
         names, boxes = self.corpus.read(Names), objects.boxes.take(self.images)
         kinds = names.name_ids.take(self.images).values
         places = np.flatnonzero(same_box(boxes.values, np.repeat(self.targets, boxes.lengths, axis=0)))
         own = kinds[places[np.searchsorted(places, boxes.offsets[:-1])]]  # every target is one of those objects
         alike = np.diff(offsets_of(kinds == np.repeat(own, boxes.lengths))[boxes.offsets])
-        return [names.names[kind] for kind in own], (alike - 1).tolist()
+        named = [names.names[kind] for kind in own]
+        return named, [count - 1 if name else None for name, count in zip(named, alike.tolist(), strict=True)]
 
 
 def outcomes(data: Data, split: str, choices: Choices) -> Outcomes:

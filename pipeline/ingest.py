@@ -109,7 +109,7 @@ def _check_same_dataset(workspace: Workspace, previous: ShardSet, source: Source
     if previous.settings["dataset"] != source.name or len(dropped) > len(known) / 2:
         raise UserError(
             f"The workspace {workspace.root} holds another dataset, {previous.settings['dataset']}, with "
-            f"{len(known):,} images. Give {source.files[0].parent} its own with --workdir."
+            f"{len(known):,} images. Give {source.name} a workspace of its own with --workdir."
         )
     if dropped:
         log.info("Images that are no longer in the dataset leave the workspace: %s.", f"{len(dropped):,}")

@@ -10,6 +10,7 @@ from ..model import Ablation
 from ..model.comparison import RowScore
 from ..pipeline.files import atomically, write_text
 from .plots import ACCENT, MUTED, figure, png
+from .wording import FEW_IMAGES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,6 +56,8 @@ def _score_cells(score: RowScore) -> list[str]:
     accuracy = f"{score.mean:.2f}" + ("" if score.spread is None else f" ± {score.spread:.2f}")
     if score.images_trained_on:
         accuracy += f" (trained on {score.images_trained_on:,} of its images)"
+    if score.images < FEW_IMAGES:
+        accuracy += f" (too few images to trust: {score.images})"
     if score.interval is None:
         return [accuracy, "", ""]
     return [accuracy, f"{score.difference:+.2f}", "{:+.2f} to {:+.2f}".format(*score.interval)]

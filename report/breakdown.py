@@ -62,6 +62,8 @@ def break_down(predictions: Path) -> Breakdown:
         "Words in the phrase": _binned(by_length, _LENGTHS),
         "Others of the target's kind": _binned(by_distractors, _DISTRACTORS),
     }
+    if set(by_name) == {"(no name)"}:  # then nothing is known of kinds
+        del groups["Target's category"], groups["Others of the target's kind"]
     hits, misses = ([record for *_, record in sorted(shown[hit], reverse=True)] for hit in (True, False))
     return Breakdown(groups, hits, misses)
 
@@ -76,9 +78,11 @@ def _commonest(tally: dict[str, list[int]]) -> list[Group]:
     return [Group(name, *tally[name]) for name in names[:MAX_CATEGORIES]] + _merged(f"({len(rest)} others)", rest)
 
 
-def _binned(tally: dict[int, list[int]], bins: tuple[tuple[int, str], ...]) -> list[Group]:
+def _binned(tally: dict[int | None, list[int]], bins: tuple[tuple[int, str], ...]) -> list[Group]:
     groups, low = [], -1
     for high, label in bins:
-        groups += _merged(label, [counts for value, counts in tally.items() if low < value <= high])
+        groups += _merged(
+            label, [counts for value, counts in tally.items() if value is not None and low < value <= high]
+        )
         low = high
     return groups

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..pipeline.boxes import IOU_THRESHOLD, iou
 from ..pipeline.edge_types import edge_type
-from .drawing import BLUE, GREEN, GREY, Mark, draw
+from .drawing import BLUE, GREEN, GREY, RED, Mark, draw
 from .plots import figure
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def plot(subject: Subject, seen: "Inspection", edge_sets: Sequence[tuple[str, in
     if seen.edge_mask is not None:
         mask = seen.edge_mask.mean(axis=0)  # a softmax ignores what a whole row shares
         maps.append(
-            ("Learned edge mask: mean over heads, less each row's", mask - mask.mean(1, keepdims=True), "RdBu_r")
+            ("Learned edge mask: mean over heads, with each row centred", mask - mask.mean(1, keepdims=True), "RdBu_r")
         )
     maps.append(
         (f"Attention in layer {layer}: mean over heads; rows read columns", seen.attention[layer].mean(0), "magma")
@@ -69,8 +70,10 @@ def plot(subject: Subject, seen: "Inspection", edge_sets: Sequence[tuple[str, in
     drawing = figure(2 * PANEL_INCHES + 0.8, rows * PANEL_INCHES)
     picture, *panels = (drawing.add_subplot(rows, 2, place + 1) for place in range(len(maps) + 1))
     marks = [Mark(subject.boxes[k].tolist(), GREY, str(k), is_faint=True) for k in regions if k not in (0, best)]
-    marks += [Mark(subject.target, BLUE, "target", is_faint=True)] if subject.target else []
-    marks += [Mark(subject.boxes[best].tolist(), GREEN, f"{best}: {seen.scores[best]:.0%}")]
+    marks += [Mark(subject.target, BLUE, "target")] if subject.target else []
+    is_miss = bool(subject.target and iou(subject.boxes[[best]], np.array(subject.target))[0] < IOU_THRESHOLD)
+    label = f"{best}: {seen.scores[best]:.0%}" + ", a miss" * is_miss
+    marks += [Mark(subject.boxes[best].tolist(), RED if is_miss else GREEN, label)]
     picture.imshow(draw(subject.picture, subject.size, marks, side=720))
     picture.set_axis_off()
     shown = f"\nThe best {len(regions)} of {len(seen.scores)} candidates" * (len(regions) < len(seen.scores))

@@ -117,7 +117,10 @@ def _curves(curves: dict[str, Metrics], metric: str) -> "Figure":
         epochs = [line for line in metrics if "val_score" in line]
         points = [line["step"] for line in epochs], [line["val_score"] for line in epochs]
         accuracies.plot(*points, "o-", color=drawn.get_color(), markersize=4)
-    losses.set(xlabel="Step", ylabel="Training loss")
+    for axes in (losses, accuracies):
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    accuracies.set_visible(any("val_score" in line for metrics in curves.values() for line in metrics))
+    losses.set(xlabel="Step", ylabel="Training loss" + ", each of its recipe's kind" * (len(curves) > 1))
     accuracies.set(xlabel="Step", ylabel=f"val {metric}")
     if len(curves) > 1:
         legend = drawing.legend(accuracies.lines, list(curves), loc="outside right center", frameon=False, fontsize=8)

@@ -22,11 +22,11 @@ class Card:
 
 
 def _card(task: str, record: Record) -> Card:
-    pictures, lines = [record["file_name"]], [f"Tags: {', '.join(record['tags']) or 'none'}"]
+    pictures, lines = [record["file_name"]], [f"Tags: {', '.join(dict.fromkeys(record['tags'])) or 'none'}"]
     if task == "caption":
         return Card(pictures, record["caption"], lines + [f"Reference: {text}" for text in record["references"]])
     if task == "retrieval":
-        found = f"Its own picture, on the left, came {record['rank']}. The model's first is on the right."
+        found = f"Its own picture, on the left, has rank {record['rank']}. The model's first is on the right."
         return Card([*pictures, record["found"][0]], record["sentence"], [found, *lines])
     if task == "pretrain":
         filled = ", ".join(

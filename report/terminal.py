@@ -17,6 +17,7 @@ from ..model import (
     TrainingResult,
 )
 from ..pipeline import EdgesResult, RegionsResult, VectorsResult
+from ..pipeline.region_sets import ANNOTATED
 from .ablation import cells, conditions
 from .explanation import Explanation
 from .feature_plot import FeaturePlot
@@ -92,7 +93,8 @@ def _(result: Evaluation) -> str:
             f"{score.examples:,}",
             f"{score.accuracy:.2f}%",
             "{:.1f} to {:.1f}".format(*score.interval),
-            *(f"{figure:.2f}%" for figure in (score.exact, score.chance, score.ceiling)),
+            f"{score.exact:.2f}%" if result.boxes == ANNOTATED else "-",
+            *(f"{figure:.2f}%" for figure in (score.chance, score.ceiling)),
         )
         for name, score in result.splits.items()
     ]

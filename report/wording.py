@@ -3,6 +3,7 @@
 from ..model import Evaluation, TaskEvaluation
 from ..model.metrics import Figures
 
+FEW_IMAGES = 20
 _NOT_FIGURES = "task", "by_type", "predictions", "submission", "precision", "images_trained_on"
 
 
@@ -12,12 +13,17 @@ def edges_text(scored: Evaluation) -> str:
 
 
 def cautions(scored: Evaluation) -> list[str]:
-    """Reasons why the scores may be too high."""
+    """Reasons why the scores may mislead."""
     found = [
         f"NOT HELD OUT: the run or its ancestors trained on {score.images_trained_on:,} of the {score.images:,} "
         f"images in {name}."
         for name, score in scored.splits.items()
         if score.images_trained_on
+    ]
+    found += [
+        f"With so few images in {name} ({score.images}), its interval is too narrow to trust."
+        for name, score in scored.splits.items()
+        if score.images < FEW_IMAGES
     ]
     if scored.detector_trained_on_coco:
         found.append("The detector was trained on COCO, so it finds too much in COCO's pictures, such as RefCOCO's.")

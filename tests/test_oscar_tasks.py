@@ -79,7 +79,7 @@ def test_predict_answers_as_eval_does(begin, vlg):
     picture, options = data / "images" / record["file_name"], ("--boxes", data / "instances.json", "--precision=fp32")
     [reply] = vlg.json("predict", picture, record["sentence"], *options)["predictions"]
     assert (reply["text"], reply["score"]) == (record["answer"], pytest.approx(record["score"], abs=2e-4))
-    assert "at least one phrase" in vlg.error("predict", picture, BOX)
+    assert "is for vqa. It needs a question" in vlg.error("predict", picture, BOX)
     assert "needs a run for refer" in vlg.error("explain")
     assert "no use for --beams" in vlg.error("eval", "--beams", 3)
     assert "not for caption" in vlg.error("train", "--task", "caption")

@@ -57,7 +57,7 @@ def test_scores_follow_from_the_saved_predictions_and_the_annotations(train, vlg
         assert score["accuracy"] == score["exact"] == round(100 * np.mean(hits), 2)
         assert score["interval"][0] <= score["accuracy"] <= score["interval"][1]
         assert (score["chance"], score["ceiling"]) == (20, 100)
-    assert "Its splits are: test, train, val" in vlg.error("eval", "--split", "testA")
+    assert "for --split, are: test, train, val" in vlg.error("eval", "--split", "testA")
 
 
 def test_an_overlapping_neighbour_is_a_hit_but_not_exact(vlg, own_scenes):

@@ -74,7 +74,7 @@ class Describer:
         from ..model.oscar.ranking import match_scores
 
         if (task := self.run.task()) == "caption":
-            raise UserError(f"The run {self.run.name} writes captions. For words to use, give --include.")
+            raise UserError(f"The run {self.run.name} writes captions. Give words with --include, or another --run.")
         if (task == "nlvr2") != (second_image is not None):
             raise UserError("An NLVR2 run, and no other, needs a second picture. It is given with --second-image.")
         sentences, picture = checked_phrases(sentences), self.observer.look(image, boxes)

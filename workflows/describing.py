@@ -32,8 +32,11 @@ def describe_pictures(
         raise UserError(f"{path} holds no pictures.")
     given, describer = given_boxes(Run(model["run"]), *candidates, model["detector"], album, names), Describer(**model)
     writes = describer.run.task() == "caption" and not sentences and not second_image
-    if not writes and any(captioning.values()):
-        raise UserError("--include, --beams, --sample and --constrained are for captioning, which takes no phrase.")
+    if describer.run.task() != "caption" and (any(captioning.values()) or not sentences):
+        raise UserError(
+            f"The run {describer.run.name} is for {describer.run.task()}. It needs a question or sentence after the "
+            "picture, and takes no options for captions. To use another run, give --run."
+        )
     replies, unreadable = [], []
     with progress("predicting", len(names), "images") as advance:
         for name in names:

@@ -121,7 +121,8 @@ def _find_example(data: Data, example: str | None, split: str | None) -> tuple[i
             if example is None:
                 return found[0]
     if not found:
-        raise UserError(f"No sentence{f' in {split}' if split else ''} has the id {example}. The report shows ids.")
+        sample = next((key for shard in data.corpus.shards for key in shard.read(Sentences).sentence_ids), "")
+        raise UserError(f"No sentence{f' in {split}' if split else ''} has the id {example}. Ids look like {sample!r}.")
     if len(found) > 1:
         log.info("%d sentences have the id %s. This is the first, in %s.", len(found), example, found[0][2])
     return found[0]

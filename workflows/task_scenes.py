@@ -1,7 +1,7 @@
 """Draw scenes of two shapes, with captions or questions in each benchmark's own layout.
 
-Kinds are in the tags and colours only in the pixels, and every answer is as likely as its alternatives, so the text
-alone tells nothing.
+Kinds are in the tags and colours only in the pixels, and answers are about as likely as their alternatives, so the text
+alone tells little.
 """
 
 import json
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .scenes import COLOURS, KINDS, SIDE, Shape, paint, place_shapes
+from .scenes import KINDS, SIDE, Shape, paint, place_shapes
 
 Scene = tuple[int, list[Shape]]
 """An image's id and its shapes, which are of two kinds."""
@@ -103,10 +103,10 @@ def _nlvr2(split: str, scenes: list[Scene], generator: random.Random) -> dict[st
     for group, pair in enumerate(zip(scenes[0::2], scenes[1::2], strict=False)):
         claims = []
         for side, (_, shapes) in zip(("left", "right"), pair, strict=True):
-            for phrase, options in (("a {}", KINDS), ("something {}", COLOURS)):
-                present = [word for word in options if any(word in (shape.kind, shape.colour) for shape in shapes)]
-                for truth, words in ((True, present), (False, [word for word in options if word not in present])):
-                    claims.append((f"The {side} image has {phrase.format(generator.choice(words))}.", truth))
+            [absent] = set(KINDS) - {shape.kind for shape in shapes}
+            facts = {f"a {generator.choice(shapes).kind}": True, f"a {absent}": False}
+            facts |= {f"something {own}": any(shape.colour == own for shape in shapes) for own in ("red", "blue")}
+            claims += [(f"The {side} image has {what}.", truth) for what, truth in facts.items()]
         lines += [
             json.dumps({"identifier": f"{split}-{group}-0-{number}", "sentence": text, "label": str(truth)})
             for number, (text, truth) in enumerate(claims)

@@ -15,7 +15,6 @@ from ...pipeline.errors import UserError, blame, listing
 from ...pipeline.files import read_text
 from ...pipeline.readers import captions, gqa, nlvr2, vqa
 from ...pipeline.readers.coco import text_id
-from ...pipeline.readers.described import read_json
 from . import Figures
 from .answers import gqa_scores, nlvr2_scores, vqa_scores
 from .captions import caption_scores
@@ -45,6 +44,8 @@ def score(predictions: str | Path, references: str | Path, *, task: str, metrics
     if metrics and task != "caption":
         raise UserError("--metric is for captions. Leave it out.")
     path, truth = Path(predictions).expanduser(), Path(references).expanduser()
+    if not (path.is_file() and truth.is_file()):
+        raise UserError(f"There is no file {references if path.is_file() else predictions}.")
     if task == "retrieval":
         return Scores(task=task, **_retrieval(path, truth))
     results = _read_results(path, task)
@@ -76,8 +77,11 @@ def _read_results(path: Path, task: str) -> dict[str, str]:
             if odd := [truth for _, truth in pairs[1:] if truth not in nlvr2.TRUTHS]:  # the first may be a header
                 raise ValueError(f"it has {odd[0]!r}")
     else:
-        (id_key, text_key), records = _KEYS[task], read_json(path)
-        with blame(f"Cannot read {path}", f"It must be a JSON list of objects with `{id_key}` and `{text_key}`."):
+        id_key, text_key = _KEYS[task]
+        mend = f"It must be a JSON list of objects with `{id_key}` and `{text_key}`, as eval's .submission.json is."
+        with blame(f"Cannot read {path}", mend):
+            if not isinstance(records := json.loads(path.read_bytes()), list):
+                raise ValueError("it is not a list")
             pairs = [(text_id(record[id_key]), checked_text(record[text_key])) for record in records]
     results: dict[str, str] = {}
     if repeated := [key for key, text in pairs if results.setdefault(key, text) != text]:

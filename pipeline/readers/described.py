@@ -89,7 +89,7 @@ def described_source(
     places = dict.fromkeys(base / name for name in (*folders, *PICTURE_FOLDERS) for base in (root, home))
     return Source(
         format,
-        f"{root.name} ({format})",
+        root.name if root.name.lower() == format else f"{root.name} ({format})",
         (*files, *instances),
         tuple(places),
         default_boxes="annotated" if is_annotated else "detect",
