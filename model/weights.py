@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,8 @@ Weights = dict[str, Tensor]
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
     with atomically(path) as partial, blame(f"Cannot write {path}"):
-        contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
-        save_file(contiguous, partial, {"vlg": json.dumps(notes)})
+        contiguous = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        save_file(contiguous, partial, {"vlg": json.dumps(notes), "crc32": _checksum(contiguous, json.dumps(notes))})
         with partial.open("r+b") as file:
             os.fsync(file.fileno())  # else a power cut could leave a hollow file in place of the last good one
 
@@ -35,7 +36,17 @@ def load_tensors(path: Path) -> tuple[Weights, dict[str, Any]]:
     mend = "Restore it, or delete its folder to train the run afresh."
     with blame(f"Cannot read the checkpoint {path}", mend), safe_open(path, "pt") as file:
         names = file.keys()
-        return {name: file.get_tensor(name).clone() for name in names}, json.loads(file.metadata()["vlg"])
+        tensors, notes = {name: file.get_tensor(name).clone() for name in names}, file.metadata()
+        if _checksum(tensors, notes["vlg"]) != notes["crc32"]:
+            raise ValueError("it fails its checksum")
+        return tensors, json.loads(notes["vlg"])
+
+
+def _checksum(tensors: Weights, notes: str) -> str:
+    total = zlib.crc32(notes.encode())
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].detach().reshape(-1).numpy().data, total)
+    return f"{total:08x}"
 
 
 def empty_model(architecture: Architecture | OscarArchitecture) -> Any:

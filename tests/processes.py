@@ -1,5 +1,6 @@
 """Real processes on loopback, for the tests of clusters, object stores and kills."""
 
+import json
 import os
 import socket
 import subprocess
@@ -45,3 +46,10 @@ def output_of(*command, seconds=300):
         output = process.communicate(timeout=seconds)[0]
     assert process.returncode == 0
     return output
+
+
+def on_two_ranks(*arguments):
+    launch = "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()
+    return json.loads(
+        output_of(sys.executable, "-m", "torch.distributed.run", *launch, "-m", "--", "vlg.cli", *arguments, "--json")
+    )

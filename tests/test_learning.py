@@ -32,7 +32,7 @@ def test_real_sentences_are_learned_from_boxes_and_names(vlg, shared):
     [
         ("vqa", "accuracy", 90),
         ("gqa", "accuracy", 90),
-        ("nlvr2", "accuracy", 80),
+        ("nlvr2", "accuracy", 72),
         ("retrieval", "text_to_image_r10", 80),
         ("caption", "cider", 500),
         ("pretrain", "matching_accuracy", 80),

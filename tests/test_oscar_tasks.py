@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import lines
 from PIL import Image
+from processes import on_two_ranks
 from safetensors.torch import load_file
 
 from vlg.model.learner import Learner
@@ -201,3 +202,14 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(begin, vlg, monkeypatch, tas
         train("--run=broken", how=vlg.error, **settings)
     weights = [load_file(f"{run['folder']}/last.safetensors") for run in (whole, train("--run=broken", **settings))]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_two_ranks_train_and_then_rank_as_one_process_does(begin, vlg, tiny_bert):
+    begin("retrieval")
+    on_two_ranks("train", "--task=retrieval", f"--set=encoder={tiny_bert}", "--set=epochs=1", "--set=batch_size=79")
+    evaluate = "eval", "--shortlist=3", "--precision=fp32"
+    together = on_two_ranks(*evaluate)["splits"]["val"]
+    records = lines(together["predictions"])
+    Path(together["predictions"]).unlink()
+    assert vlg.json(*evaluate)["splits"]["val"]["pairs_scored"] == together["pairs_scored"]
+    assert [set(own["found"]) for own in lines(together["predictions"])] == [set(own["found"]) for own in records]

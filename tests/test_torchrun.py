@@ -1,21 +1,13 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
 import torch
-from processes import free_port, output_of
+from processes import on_two_ranks
 from safetensors.torch import load_file
 
 from vlg.pipeline.ingest import split_sizes
 from vlg.pipeline.workspace import Workspace
-
-
-def on_two_ranks(*arguments):
-    launch = "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()
-    return json.loads(
-        output_of(sys.executable, "-m", "torch.distributed.run", *launch, "-m", "--", "vlg.cli", *arguments, "--json")
-    )
 
 
 @pytest.mark.parametrize("loss", ["softmax", "bce"])

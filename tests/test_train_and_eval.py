@@ -173,3 +173,11 @@ def test_an_encoder_that_is_not_there_or_not_whole_is_an_error(train, vlg, tiny_
     del weights["encoder.layer.1.output.dense.weight"]
     save_file(weights, broken / "model.safetensors", {"format": "pt"})
     assert "lacks weights: bert.encoder.layer.1.output.dense.weight" in train(encoder=broken, how=vlg.error)
+
+
+def test_a_flipped_bit_in_a_checkpoint_is_named(train, vlg):
+    path = Path(train(steps=1)["folder"], "best.safetensors")
+    contents = bytearray(path.read_bytes())
+    contents[-100] ^= 1
+    path.write_bytes(contents)
+    assert f"{path}: it fails its checksum" in vlg.error("eval")

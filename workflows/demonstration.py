@@ -20,7 +20,7 @@ SCENES = {"train": 600, "val": 60, "test": 100}
 BACKBONE = "timm/resnet18.a1_in1k"
 WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SETTINGS = {"encoder": "google/bert_uncased_L-2_H-128_A-2", "learning_rate": "1e-3", "epochs": "4"}
-TASK_SETTINGS = {"batch_size": "32", "epochs": "8", "learning_rate": "5e-4"}
+TASK_SETTINGS = {"batch_size": "32", "epochs": "8", "learning_rate": "5e-4", "warmup": "0.3"}
 TEXT_ONLY = {"tags": "false", "max_regions": "0"}
 
 
