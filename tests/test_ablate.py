@@ -44,7 +44,8 @@ def test_figures_follow_from_the_runs_predictions(ablate, vlg):
     last = list(csv.DictReader((folder / "table.csv").read_text().splitlines()))[-1]
     assert (last["recipe"], last["split"], float(last["mean"])) == ("glove-output-mask", "test", own["mean"])
     assert (
-        f"| {own['mean']:.2f} ± {own['spread']:.2f} | {own['difference']:+.2f} |" in (folder / "table.md").read_text()
+        f"| {own['mean']:.2f} ± {own['spread']:.2f} (too few images to trust: 3) | {own['difference']:+.2f} |"
+        in (folder / "table.md").read_text()
     )
     assert len(Image.open(folder / "plot.png").getcolors(2**24)) > 10
 

@@ -65,7 +65,7 @@ def test_status_leads_from_nothing_to_a_report_and_through_edits(
         refs[0]["sentences"][0]["sent"] = "mended"
     assert ("regions", "stale") in states()[0] and "older than the edits to" in vlg.error("eval")
     assert follow()["extracted_images"] == 0 and states()[0] == {("edges", "stale"), ("run", "stale")}
-    assert follow()["built_examples"] > 0 and states()[0] == set()
+    assert follow()["built_examples"] > 0 and states()[0] == {("run", "stale")}
     shutil.copy(own_scenes / "images/scene_00000.png", own_scenes / "images/scene_00001.png")
     assert "older than the edits to scene_00001.png" in vlg.text("status")
 

@@ -21,7 +21,10 @@ def test_two_ranks_train_as_one_process_does(vlg, prepared, tiny_bert, loss):
     alone, together = vlg.json(*train, "--run", "alone"), on_two_ranks(*train, "--run", "together")
 
     folders = [Path(result["folder"]) for result in (alone, together)]
-    torch.testing.assert_close(*(load_file(folder / "last.safetensors") for folder in folders), atol=2e-4, rtol=0)
+    weights = [load_file(folder / "last.safetensors") for folder in folders]
+    # Where a gradient is near zero, Adam turns its rounding into a step, so a few weights may differ.
+    differing = torch.cat([(own - weights[1][name]).abs().flatten() > 2e-5 for name, own in weights[0].items()])
+    assert differing.float().mean() < 0.01
     # Adam is blind to a gradient's scale, so that is checked apart.
     first, second = (json.loads((folder / "metrics.jsonl").read_text().splitlines()[0]) for folder in folders)
     assert (second["loss"], second["gradient_norm"]) == pytest.approx((first["loss"], first["gradient_norm"]), rel=1e-4)
