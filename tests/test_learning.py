@@ -1,6 +1,7 @@
 """Whole runs with real pretrained models."""
 
 import shlex
+from collections import Counter
 from statistics import fmean
 
 import pytest
@@ -32,7 +33,7 @@ def test_real_sentences_are_learned_from_boxes_and_names(vlg, shared):
     [
         ("vqa", "accuracy", 90),
         ("gqa", "accuracy", 90),
-        ("nlvr2", "accuracy", 72),
+        ("nlvr2", "accuracy", 90),
         ("retrieval", "text_to_image_r10", 80),
         ("caption", "cider", 500),
         ("pretrain", "matching_accuracy", 80),
@@ -60,5 +61,10 @@ def test_constrained_search_names_an_object_that_no_training_caption_does(vlg, t
 def test_real_questions_train_and_score(vlg, shared, task):
     options = "--backbone=timm/resnet18.a1_in1k", "--image-size=64", "--boxes=annotated"
     vlg.json("extract-rois", shared / "data" / task, *options)
-    vlg.json("train", "--set=encoder=google/bert_uncased_L-2_H-128_A-2", "--set=learning_rate=1e-3")
-    assert vlg.json("eval")["splits"]["val"]["accuracy"] > 12
+    vlg.json(
+        "train", "--set=encoder=google/bert_uncased_L-2_H-128_A-2", "--set=learning_rate=1e-3", "--set=batch_size=16"
+    )
+    scored = vlg.json("eval")["splits"]["val"]
+    records = lines(scored["predictions"])
+    commonest = Counter(answer for own in records for answer in own["answers"]).most_common(1)[0][1]
+    assert scored["accuracy"] > 100 * commonest / sum(len(own["answers"]) for own in records)  # any one fixed answer
