@@ -68,7 +68,7 @@ def vlg_rate(name, precision):
     with Reader(model, task, hardware) as reader:
         if name == "retrieval":
             pairs = [(item.pieces, item.picture) for item in items]
-            return per_second(lambda: match_scores(reader, pairs), len(pairs), 1)
+            return per_second(lambda: match_scores(reader, pairs), len(pairs), 3)
         pictures = [item.picture for item in items[:BATCH]]
         return per_second(lambda: task.write(reader, pictures, ScoringOptions(beams=BEAMS)), BATCH, 1)
 
