@@ -1,5 +1,6 @@
 """The paper's message-passing network (equations 1 to 4 and 6), on packed pairs."""
 
+from abc import ABC, abstractmethod
 from itertools import pairwise
 
 import torch
@@ -12,7 +13,7 @@ from .packing import Pairs
 from .pair_ops import pair_means, pair_outputs
 
 
-class Graph(nn.Module):
+class Graph(nn.Module, ABC):
     """What every graph has: stored edges come in, and node states and an attention mask go out."""
 
     def __init__(self, shape: GraphShape) -> None:
@@ -39,9 +40,9 @@ class Graph(nn.Module):
         nodes, edges = self.pass_messages(nodes, edges, pairs, wanted)
         return self.node_output(nodes), None if self.mask_output is None else self.mask_output(edges)
 
+    @abstractmethod
     def pass_messages(self, nodes: Tensor, edges: Tensor, pairs: Pairs, wanted: Tensor | None) -> tuple[Tensor, Tensor]:
         """The final states of the `wanted` nodes, and of all edges."""
-        raise NotImplementedError
 
 
 def message_norm(shape: GraphShape, width: int) -> nn.Module:
