@@ -228,7 +228,7 @@ settings = click.option(
 
 
 @command("train")
-@click.option("--task", type=click.Choice(TASKS), help="[default: the data's usual one]")
+@click.option("--task", metavar="TASK", help=f"{', '.join(TASKS)}.  [default: the data's usual one]")
 @click.option("--recipe", metavar="NAME|FILE", help="default, baseline, clip-output-mask, ..., or a YAML file.")
 @settings
 @click.option("--run", metavar="NAME", help="[default: a name that follows from the recipe and the data]")

@@ -15,7 +15,7 @@ from plain import pad, plain_copy, plain_loss, plain_names, worst_gradient_error
 
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
-from vlg.model.refer_stream import ReferStream
+from vlg.model.refer.stream import ReferStream
 from vlg.model.session import GPU_WORKERS, SCORING_BATCH
 from vlg.model.tasks.refer import LOSSES
 from vlg.pipeline.hardware import Hardware, has_bfloat16

@@ -9,13 +9,13 @@ from made_up import BERT_BASE_6, BERT_TINY, random_model
 from plain import PlainModel, pad, plain_loss
 
 from vlg.model import RECIPES
-from vlg.model.architecture import Architecture
 from vlg.model.data import Data
 from vlg.model.learner import Learner
 from vlg.model.lexicon import Lexicon
 from vlg.model.pretrained import load_tokenizer
 from vlg.model.ranks import Ranks
-from vlg.model.refer_stream import ReferStream
+from vlg.model.refer.architecture import Architecture
+from vlg.model.refer.stream import ReferStream
 from vlg.model.tasks import refer
 from vlg.pipeline.hardware import Hardware, has_bfloat16
 from vlg.pipeline.vectors import count_strings

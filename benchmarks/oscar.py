@@ -20,10 +20,10 @@ from vlg.model.oscar.options import ScoringOptions
 from vlg.model.oscar.ranking import match_scores
 from vlg.model.oscar.reader import Reader
 from vlg.model.oscar.recipes import OSCAR_RECIPES
-from vlg.model.oscar.task import Task
 from vlg.model.oscar.vocabulary import Vocabulary
 from vlg.model.pretrained import load_tokenizer
 from vlg.model.ranks import Ranks
+from vlg.model.task_names import task_class
 from vlg.pipeline.hardware import Hardware
 
 from .inputs import FEATURE_WIDTH
@@ -55,7 +55,7 @@ def per_second(work, count, repeats):
 
 def vlg_rate(name, precision):
     """Making the batches is timed too."""
-    hardware, recipe, kind = Hardware.choose("cpu", precision), OSCAR_RECIPES[name]["base"], Task.named(name)
+    hardware, recipe, kind = Hardware.choose("cpu", precision), OSCAR_RECIPES[name]["base"], task_class(name)
     sizes = {"feature_width": FEATURE_WIDTH, "max_tokens": recipe.max_tokens, "max_regions": REGION_SLOTS}
     shape = OscarArchitecture(task=name, encoder=BASE, dropout=0.1, **sizes, **kind.heads(recipe, []))
     model, items = OscarModel(shape), made_up_items(name, 4 * BATCH)

@@ -17,8 +17,8 @@ from ..pipeline.region_sets import NO_REGIONS, feature_width, open_regions, regi
 from ..pipeline.shards import ShardSet
 from ..pipeline.tables import Labels, Sentences, Targets, Words
 from ..pipeline.workspace import Workspace
-from .architecture import Architecture
-from .recipes import Recipe
+from .refer.architecture import Architecture
+from .refer.recipes import Recipe
 from .runs import Run
 
 

@@ -15,9 +15,9 @@ from .data import Data
 from .oscar.evaluation import TaskEvaluation, evaluate_task
 from .oscar.options import ScoringOptions
 from .ranks import Ranks
+from .refer.scoring import Choices, outcomes, prediction_records
 from .runs import Run
 from .score_files import ScoreFiles
-from .scoring import Choices, outcomes, prediction_records
 from .selection import images_among
 from .task_names import choose_task
 
@@ -124,7 +124,7 @@ def _evaluate_refer(
     # Processes could disagree about what is saved, and one would then wait for ever.
     if missing := [split for split in splits if split not in scores or ranks.count > 1]:
         from ..pipeline.hardware import Hardware
-        from .refer_session import ReferSession
+        from .refer.session import ReferSession
 
         hardware = Hardware.choose(device, precision)
         for split, choices in ReferSession(data, hardware, ranks, workers).choose_with(scored, missing).items():

@@ -48,7 +48,7 @@ def import_checkpoint(
 
     from .oscar.checkpoint import read_folder
     from .pretrained import load_tokenizer
-    from .vl_bert_checkpoint import read_checkpoint
+    from .refer.checkpoint import read_checkpoint
     from .weights import save_tensors
 
     if config_path:

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from .packing import Tensors
+from .layers.packing import Tensors
 
 ALIGNMENT = 64  # bytes
 

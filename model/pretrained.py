@@ -10,11 +10,12 @@ from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.hub import loading
 from ..pipeline.progress import log
 from ..pipeline.region_options import IMPORTED
-from .architecture import Architecture, EncoderShape
 from .base_recipe import BaseRecipe
 from .foreign_keys import DROP, Rule, bert_rules, translate
+from .layers.encoder_shape import EncoderShape
 from .oscar.architecture import OscarArchitecture
-from .recipes import Recipe
+from .refer.architecture import Architecture
+from .refer.recipes import Recipe
 from .runs import Run
 from .tasks.refer import ReferModel
 from .weights import Weights, empty_model, load_best, read_tokenizer

@@ -14,8 +14,8 @@ from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.files import read_manifest, write_manifest, write_text
 from ..pipeline.progress import log
 from ..pipeline.workspace import Workspace
-from .architecture import Architecture
 from .oscar.architecture import OscarArchitecture
+from .refer.architecture import Architecture
 
 LATEST = ".latest"  # a file among the runs that names the one last trained
 

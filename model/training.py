@@ -18,7 +18,7 @@ from .data import Data
 from .ranks import Ranks
 from .runs import Run
 from .selection import Selection, excluded_images, images_among
-from .task_names import RECIPES_BY_TASK, choose_task
+from .task_names import choose_task, recipes_of
 
 SECONDS_PER_CHECKPOINT = 300
 
@@ -60,7 +60,7 @@ def train(
     """Train a named recipe or a recipe file, with `settings` on top. Repeating a call resumes its run."""
     workspace, ranks = Workspace(workdir), Ranks.from_environment()
     task, also = choose_task(workspace.corpus(), task), as_list(also)
-    recipe_name, chosen = load_among(RECIPES_BY_TASK[task], recipe, settings or {})
+    recipe_name, chosen = load_among(recipes_of(task), recipe, settings or {})
     if also and task != "pretrain":
         raise UserError("--also adds other workspaces' data to pre-training. Give --task pretrain, or leave it out.")
     if edges and task != REFER:
@@ -98,7 +98,7 @@ def train(
 
         from ..pipeline.hardware import Hardware
         from .oscar.session import OscarSession
-        from .refer_session import ReferSession
+        from .refer.session import ReferSession
 
         if ranks.leads:
             remove_partials(target.folder)

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from ..pipeline.errors import blame
 from ..pipeline.files import atomically
-from .architecture import Architecture
 from .oscar.architecture import OscarArchitecture
 from .oscar.network import OscarModel
+from .refer.architecture import Architecture
 from .runs import Run
 from .tasks.refer import ReferModel
 

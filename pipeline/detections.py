@@ -13,7 +13,6 @@ from . import boxes
 from .building import Contents, Job, Plan, build
 from .corpus import UNKNOWN_SIZE, UNNAMED, Objects
 from .errors import UserError
-from .extractor import map_pictures
 from .files import FileDigests, fingerprint
 from .hub import short_name
 from .ingest import images_of
@@ -23,6 +22,7 @@ from .readers.detection_files import read_detections
 from .runner import Runner, shared_model
 from .shards import Shard, ShardSet
 from .tables import Boxes, Names, number_strings
+from .vision.extractor import map_pictures
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 
@@ -37,7 +37,7 @@ class DetectorSettings:
 
 
 def load_detector(settings: DetectorSettings, device: str, precision: str) -> Any:
-    from .detector import Detector
+    from .vision.detector import Detector
 
     return Detector(settings, device, precision)
 

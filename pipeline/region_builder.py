@@ -11,7 +11,6 @@ import numpy as np
 from .building import Contents, Job, Plan, build
 from .candidates import with_whole_images
 from .detections import DEFAULT_DETECTOR, DetectorSettings, detect, import_detections
-from .extractor import Extractor
 from .files import FileDigests, fingerprint
 from .hub import model_name, short_name
 from .imported_features import ImportedFeatures
@@ -22,6 +21,7 @@ from .region_sets import ANNOTATED, boxes_label, region_inputs
 from .runner import Runner
 from .shards import Shard, ShardSet
 from .tables import Boxes, Features, Names
+from .vision.extractor import Extractor
 from .workspace import Workspace
 
 

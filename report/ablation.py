@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..model import Ablation
-from ..model.comparison import RowScore
+from ..model.refer.comparison import RowScore
 from ..pipeline.files import atomically, write_text
 from .plots import ACCENT, MUTED, figure, png
 from .wording import FEW_IMAGES

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from PIL.Image import Image
 
-    from ..model.inspection import Inspection
+    from ..model.refer.inspection import Inspection
 
 MAX_REGIONS = 16  # the best scored; more could not be read
 PANEL_INCHES = 5.6

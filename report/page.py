@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..model import Ablation, Evaluation
-from ..model.task_names import RECIPES_BY_TASK
+from ..model.task_names import recipes_of
 from ..pipeline.corpus import REFER
 from . import ablation
 from .breakdown import Record, break_down
@@ -96,9 +96,7 @@ def fill(template: str, **values: Any) -> str:
 
 
 def curves_picture(curves: dict[str, Metrics], task: str) -> str | None:
-    return (
-        _inline("png", png(_curves(curves, RECIPES_BY_TASK[task]["default"].metric))) if any(curves.values()) else None
-    )
+    return _inline("png", png(_curves(curves, recipes_of(task)["default"].metric))) if any(curves.values()) else None
 
 
 def _inline(format: str, data: bytes) -> str:

@@ -35,6 +35,8 @@ def _card(task: str, record: Record) -> Card:
         kind = "Polluted" if record["polluted"] else "Matched"
         seen = f"{kind}, and judged {'rightly' if record['hit'] else 'wrongly'}."
         return Card(pictures, record["sentence"], [f"Guessed: {filled or 'nothing was masked'}", seen])
+    if "answer" not in record:
+        return Card(pictures, record.get("sentence", ""), [f"{key}: {value}" for key, value in record.items()])
     pictures += [record["second_file_name"]] if "second_file_name" in record else []
     people = [f"People said: {', '.join(dict.fromkeys(record['answers']))}"] if "answers" in record else []
     return Card(pictures, record["sentence"], [f"Answer: {record['answer']} ({record['score']:.2f})", *people, *lines])

@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
-from vlg.model.architecture import Architecture, EncoderShape
-from vlg.model.samples import Regions, Sample
+from vlg.model.layers.encoder_shape import EncoderShape
+from vlg.model.refer.architecture import Architecture
+from vlg.model.refer.samples import Regions, Sample
 from vlg.model.tasks.refer import ReferModel
 
 TINY = EncoderShape(vocabulary=50, positions=40, width=16, layers=3, heads=4, feed_forward_width=24)

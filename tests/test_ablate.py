@@ -7,7 +7,7 @@ from helpers import lines
 from PIL import Image
 
 from vlg.model import loop
-from vlg.model.recipes import CONTROLS, TABLE_1
+from vlg.model.refer.recipes import CONTROLS, TABLE_1
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import torch
 from tokenizers import BertWordPieceTokenizer
 
-from vlg.model.architecture import EncoderShape
+from vlg.model.layers.encoder_shape import EncoderShape
 from vlg.model.oscar.architecture import OscarArchitecture
 from vlg.model.oscar.constraints import Demand, names_to_use, plural
 from vlg.model.oscar.decoder import Decoder

@@ -13,7 +13,7 @@ from vlg.model import Recipe
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
 from vlg.model.pretrained import start_from_bert
-from vlg.model.samples import load_shard
+from vlg.model.refer.samples import load_shard
 from vlg.pipeline import UserError
 from vlg.pipeline.tables import Sentences, Words
 from vlg.pipeline.vectors import count_strings

@@ -10,10 +10,10 @@ from plain import pad, plain_copy
 from safetensors.numpy import load_file
 
 from vlg.model import import_checkpoint
-from vlg.model.batch import collate
 from vlg.model.lexicon import Lexicon
+from vlg.model.refer.batch import collate
+from vlg.model.refer.samples import Regions, Sample
 from vlg.model.runs import Run
-from vlg.model.samples import Regions, Sample
 from vlg.model.weights import load_best, read_tokenizer
 from vlg.pipeline.words import split_words
 from vlg.pipeline.workspace import Workspace

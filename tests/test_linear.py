@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from vlg.model.linear import linear
+from vlg.model.layers.linear import linear
 
 
 @pytest.mark.parametrize("has_bias", [True, False])

@@ -8,11 +8,12 @@ import torch
 from made_up import BERT_BASE_6, TINY, random_model, random_samples
 from plain import pad, plain_copy, plain_loss, plain_names, worst_gradient_error
 
-from vlg.model import RECIPES, pair_ops
-from vlg.model.batch import collate
-from vlg.model.dropout import Dropout
-from vlg.model.packing import Rectangles
+from vlg.model import RECIPES
+from vlg.model.layers.dropout import Dropout
+from vlg.model.layers.packing import Rectangles
 from vlg.model.pretrained import new_model, start_from_bert
+from vlg.model.refer import pair_ops
+from vlg.model.refer.batch import collate
 from vlg.model.tasks.refer import LOSSES, choose
 
 VARIANTS = RECIPES | {

@@ -3,7 +3,7 @@ import yaml
 
 from vlg.model import RECIPES
 from vlg.model.loop import learning_rate
-from vlg.model.recipes import Recipe, load_recipe
+from vlg.model.refer.recipes import Recipe, load_recipe
 from vlg.pipeline import UserError
 
 

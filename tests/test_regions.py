@@ -10,9 +10,9 @@ from PIL import Image
 from plain_features import plain_fast_rcnn
 from timm.models import save_for_hf
 
-from vlg.pipeline.backbones import load_backbone
 from vlg.pipeline.pictures import decode
 from vlg.pipeline.tables import Boxes, Features, Names
+from vlg.pipeline.vision.backbones import load_backbone
 from vlg.pipeline.workspace import Workspace
 
 

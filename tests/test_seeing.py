@@ -15,9 +15,9 @@ from made_up import random_model, random_samples
 from PIL import Image
 
 from vlg.model import RECIPES, loop
-from vlg.model.batch import collate
-from vlg.model.inspection import inspect
 from vlg.model.pretrained import start_from_bert
+from vlg.model.refer.batch import collate
+from vlg.model.refer.inspection import inspect
 
 
 class Page(HTMLParser):

@@ -12,9 +12,9 @@ from vlg.model import Recipe
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
 from vlg.model.pretrained import start_from_bert
-from vlg.model.refer_stream import ReferStream
+from vlg.model.refer.stream import ReferStream
+from vlg.pipeline.edge_types.spatial import CHANNELS, RANK_DECAY, mirrored, spatial_edges
 from vlg.pipeline.ragged import Ragged
-from vlg.pipeline.spatial import CHANNELS, RANK_DECAY, mirrored, spatial_edges
 from vlg.pipeline.tables import Boxes, Names
 from vlg.pipeline.vectors import count_strings
 from vlg.pipeline.words import swap_sides

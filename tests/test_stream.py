@@ -7,7 +7,7 @@ from vlg.model import RECIPES
 from vlg.model.data import Data
 from vlg.model.lexicon import Lexicon
 from vlg.model.pretrained import start_from_bert
-from vlg.model.refer_stream import ReferStream
+from vlg.model.refer.stream import ReferStream
 from vlg.model.stream import WINDOW
 from vlg.pipeline import UserError, build_edges, extract_rois
 from vlg.pipeline.vectors import count_strings
@@ -39,7 +39,7 @@ def test_each_epoch_is_a_new_order_of_every_example(prepared, tiny_bert, batch_s
 
 
 def test_an_epoch_reads_each_shard_once_and_holds_a_window(prepared, tiny_bert, monkeypatch):
-    from vlg.model import refer_stream as module
+    from vlg.model.refer import stream as module
 
     stream, loads, load = make_stream(prepared, tiny_bert), [], module.load_shard
     monkeypatch.setattr(module, "load_shard", lambda *arguments: loads.append(arguments[2]) or load(*arguments))

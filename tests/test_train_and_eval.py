@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from vlg.model import RECIPES, loop
 from vlg.model.data import Data
-from vlg.model.scoring import Choices, Outcomes, outcomes
+from vlg.model.refer.scoring import Choices, Outcomes, outcomes
 from vlg.pipeline.workspace import Workspace
 
 
@@ -115,7 +115,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(train, vlg):
 def test_a_failed_validation_keeps_the_epoch(train, vlg, prepared, monkeypatch):
     whole = train("--run", "whole")
     with monkeypatch.context() as patch:
-        patch.setattr("vlg.model.refer_session.outcomes", Mock(side_effect=OSError("the disk is gone")))
+        patch.setattr("vlg.model.refer.session.outcomes", Mock(side_effect=OSError("the disk is gone")))
         assert "the disk is gone" in train("--run", "broken", how=vlg.error)
     assert "has not finished an epoch" in vlg.error("eval", "--run", "broken")
     assert "Carrying on from step 8" in train("--run", "broken", how=vlg.text)

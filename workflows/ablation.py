@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..model import Ablation, Evaluation, Recipe, evaluate, train
-from ..model.comparison import Trial, compare
 from ..model.data import Data
 from ..model.ranks import Ranks
-from ..model.recipes import CONTROLS, GRAPH_KEYS, TABLE_1, load_recipe
+from ..model.refer.comparison import Trial, compare
+from ..model.refer.recipes import CONTROLS, GRAPH_KEYS, TABLE_1, load_recipe
 from ..model.runs import Run
 from ..model.task_names import choose_task
 from ..pipeline import UserError, build_edges, edge_sets

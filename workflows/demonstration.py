@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..model import Evaluation, TaskEvaluation, evaluate, train
-from ..model.task_names import RECIPES_BY_TASK
+from ..model.oscar.recipes import OSCAR_RECIPES
+from ..model.task_names import recipes_of
 from ..pipeline import UserError, build_edges, extract_rois
 from ..pipeline.corpus import REFER
 from ..pipeline.errors import listing
@@ -44,7 +45,7 @@ def _(result: Demo) -> str:
 
 @describe.register
 def _(result: TaskDemo) -> str:
-    metric = RECIPES_BY_TASK[result.task]["default"].metric
+    metric = recipes_of(result.task)["default"].metric
     versus = f"{metric} is {result.splits['test'][metric]:.1f}, and from the text alone {result.text_only[metric]:.1f}."
     return f"{describe.dispatch(TaskEvaluation)(result)}\n{versus}\nReport: {result.report}"
 
@@ -56,8 +57,8 @@ def demo(
     from .scenes import SIDE, draw_dataset
     from .task_scenes import draw_task_dataset
 
-    if task not in RECIPES_BY_TASK:
-        raise UserError(f"There is no task {task}. Choose from: {listing([*RECIPES_BY_TASK])}.")
+    if task not in (shown := [REFER, *OSCAR_RECIPES]):
+        raise UserError(f"There is no demo of {task}. Choose from: {listing(shown)}.")
     # Not `artifacts`, which is left free for the user's own dataset.
     suffix = f"-{task}" * (task != REFER)
     workdir = Path(workdir or os.environ.get("VLG_WORKDIR") or f"vlg-demo{suffix}").expanduser()

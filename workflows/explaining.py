@@ -23,7 +23,7 @@ from .reporting import dataset_pictures
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from ..model.inspection import Inspection
+    from ..model.refer.inspection import Inspection
 
 
 def explain(
@@ -66,7 +66,7 @@ def explain(
         predictor = Predictor(found.folder, detector=detector, device=device, precision=precision)
         scene, pointer = predictor.observer.look(picture, given), predictor.pointer
 
-        from ..model.inspection import inspect
+        from ..model.refer.inspection import inspect
 
         seen = inspect(pointer.model, pointer.tokenizer, pointer.samples(scene, [phrase])[0])
         subject, sources = _subject(phrase, picture, scene.boxes, scene.names, 0, None), pointer.edges
@@ -95,8 +95,8 @@ def _from_workspace(
     number, row, own_split = _find_example(data, example, split)
     corpus, region_shard = data.corpus.shards[number], data.regions.shards[number]
 
-    from ..model.inspection import inspect
-    from ..model.samples import lexicon_of, load_shard
+    from ..model.refer.inspection import inspect
+    from ..model.refer.samples import lexicon_of, load_shard
     from ..model.weights import load_best, read_tokenizer
     from ..pipeline.hardware import Hardware
 

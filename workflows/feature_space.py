@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ..model.data import Data
-from ..model.oscar.recipes import OSCAR_RECIPES
 from ..model.runs import Run
+from ..model.task_names import OSCAR_TASKS
 from ..pipeline.errors import UserError
 from ..pipeline.files import atomically
 from ..pipeline.workspace import Workspace, as_list
@@ -36,7 +36,7 @@ def plot_features(
         raise UserError(f"--out needs a file name that ends in .png, not {out}.")
     found, panels = [Run.find(workspace, name) for name in as_list(runs) or [None]], {}
     for run in found:
-        run.require_task("`vlg plot-features`", *OSCAR_RECIPES)
+        run.require_task("`vlg plot-features`", *OSCAR_TASKS)
         data, has_tags = Data.for_run(workspace, run, regions), run.architecture().tags
         data.require(split)
         ways = {"with tags" if has_tags else "without tags": has_tags}

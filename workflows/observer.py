@@ -100,7 +100,7 @@ class Observer(Generic[Seen]):
 
     @cached_property
     def backbone(self) -> Any:
-        from ..pipeline.backbones import load_backbone
+        from ..pipeline.vision.backbones import load_backbone
 
         if self._regions["backbone"] == NO_BACKBONE:
             return lambda _picture, boxes: np.zeros((len(boxes), 0), np.float16)

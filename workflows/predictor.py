@@ -35,7 +35,7 @@ class Predictor:
         self.run.require_task("Pointing", REFER)
         self.observer = Observer(self.run, detector, device, precision, lambda *seen: self.pointer.scene(*seen))
 
-        from ..model.pointer import Pointer
+        from ..model.refer.pointer import Pointer
 
         self.pointer = Pointer(self.run, self.observer.hardware)
 

@@ -32,7 +32,7 @@ def submission(task: str, results: Mapping[str, str]) -> tuple[str, str]:
     """The ending and the text of the benchmark's result file."""
     if task == "nlvr2":
         return ".csv", "".join(f"{identifier},{truth}\n" for identifier, truth in results.items())
-    id_key, text_key = _KEYS[task]
+    id_key, text_key = _KEYS.get(task, ("id", "result"))
     are_numbers = task != "gqa" and all(key.isdecimal() and str(int(key)) == key for key in results)
     return ".json", json.dumps([{id_key: int(k) if are_numbers else k, text_key: text} for k, text in results.items()])
 

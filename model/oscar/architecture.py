@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..architecture import EncoderShape
+from ..layers.encoder_shape import EncoderShape
 
 CAPTION_SLOTS = 40  # a caption's positions, with [CLS] and [SEP]. Its tags follow them, however short it is
 

@@ -11,8 +11,8 @@ from ...pipeline.errors import UserError, blame
 from ...pipeline.files import read_text
 from ...pipeline.readers.nlvr2 import TRUTHS
 from ...pipeline.readers.refer import read_plain_pickle
-from ..architecture import EncoderShape
 from ..foreign_keys import DROP, Rule, bert_rules, check_fit, read_state, translate
+from ..layers.encoder_shape import EncoderShape
 from ..weights import Weights, empty_model, model_around
 from .architecture import OscarArchitecture
 from .network import BOX_NUMBERS, OscarModel

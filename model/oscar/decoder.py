@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..encoder import Layer, padding_biases
+from ..layers.encoder import Layer, padding_biases
 from .items import Picture
 from .reader import Reader
 from .triples import Triple, collate

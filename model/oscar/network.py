@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..dropout import Dropout
-from ..embeddings import table
-from ..encoder import Encoder
-from ..linear import Linear, linear
+from ..layers.dropout import Dropout
+from ..layers.encoder import Encoder
+from ..layers.linear import Linear, linear, table
 from .architecture import OscarArchitecture
 from .triples import TripleBatch
 

@@ -18,6 +18,7 @@ from ..runs import Run
 from ..selection import TRAIN, Selection
 from ..session import VAL, Course, Session
 from ..stream import Stream
+from ..task_names import task_class
 from ..weights import empty_model, load_best, read_tokenizer
 from .architecture import OscarArchitecture
 from .items import Item, Shelf
@@ -53,7 +54,7 @@ class OscarSession(Session[OscarRecipe]):
         self.task_name = task
 
     def new_model(self, recipe: OscarRecipe, start: Start, selection: Selection) -> OscarModel:
-        encoder, parent, kind = start.encoder_for(recipe), start.oscar, Task.named(self.task_name)
+        encoder, parent, kind = start.encoder_for(recipe), start.oscar, task_class(self.task_name)
         if getattr(recipe, "self_critical", False) and not (
             parent and parent.task == "caption" and parent.tags == recipe.tags
         ):
@@ -126,7 +127,7 @@ def open_reader(run: Run, hardware: Hardware, ranks: Ranks | None = None) -> Rea
 
 
 def _task_of(model: OscarModel, tokenizer: str, hardware: Hardware) -> Task:
-    return Task.named(model.architecture.task)(model.architecture, Vocabulary(tokenizer), hardware.device)
+    return task_class(model.architecture.task)(model.architecture, Vocabulary(tokenizer), hardware.device)
 
 
 def _training_items(shelf: Shelf, selection: Selection) -> Iterator[Item]:

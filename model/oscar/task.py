@@ -1,9 +1,8 @@
 """What each of OSCAR's tasks provides, and what it can rely on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,15 +10,16 @@ import torch
 from torch import Tensor
 
 from ...pipeline.hardware import Hardware
+from ..layers.packing import stretch_for
 from ..learner import Learner
 from ..metrics import Figures
-from ..packing import stretch_for
 from ..ranks import Ranks
 from .architecture import OscarArchitecture
 from .items import Item, Picture, Shelf
 from .network import OscarModel, Outputs
 from .options import ScoringOptions
 from .reader import Reader, Record
+from .recipes import OscarRecipe
 from .triples import Triple, TripleBatch, collate
 from .vocabulary import Vocabulary
 
@@ -37,13 +37,13 @@ class Task(ABC):
     """It crosses to loader processes, so it holds no weights."""
 
     causal: ClassVar[bool] = False
+    # For a task beyond the paper's:
+    recipes: ClassVar[Mapping[str, OscarRecipe]] = {"default": OscarRecipe()}
+    data_of: ClassVar[str | None] = None
+    """A task whose datasets serve for this one too."""
 
     def __init__(self, architecture: OscarArchitecture, vocabulary: Vocabulary, device: torch.device) -> None:
         self.architecture, self.vocabulary, self.device = architecture, vocabulary, device
-
-    @staticmethod
-    def named(name: str) -> type["Task"]:
-        return import_module(f"..tasks.{name}", __package__).TASK
 
     @classmethod
     @abstractmethod

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ...pipeline.ragged import Ragged, offsets_of
-from ..encoder import padding_biases
-from ..packing import MAX_STRETCH, Rectangles, Tensors, indices
+from ..layers.encoder import padding_biases
+from ..layers.packing import MAX_STRETCH, Rectangles, Tensors, indices
 from .architecture import CAPTION_SLOTS
 from .items import Item, Picture
 

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..architecture import Architecture
-from ..batch import Batch
-from ..embeddings import Embeddings
-from ..encoder import Encoder
-from ..gated_graph import GatedGraph
-from ..graph import MlpGraph
-from ..recipes import Recipe
+from ..layers.encoder import Encoder
+from ..refer.architecture import Architecture
+from ..refer.batch import Batch
+from ..refer.embeddings import Embeddings
+from ..refer.gated_graph import GatedGraph
+from ..refer.graph import MlpGraph
+from ..refer.recipes import Recipe
 
 INITIAL_SPREAD = 0.02  # BERT's
 GRAPHS = {"mlp": MlpGraph, "gated": GatedGraph}

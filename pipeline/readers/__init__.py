@@ -1,4 +1,7 @@
-"""A module per annotation format. Each has `find(request) -> Source | None` and `read(source) -> Corpus`."""
+"""A module per annotation format, with its name as `FORMAT`, `find(request) -> Source | None` and `read(source)`.
+
+Where a folder holds several formats, the lowest `RANK` is read. It is 0 if a module gives none.
+"""
 
 import os
 from dataclasses import replace
@@ -6,12 +9,12 @@ from pathlib import Path
 
 from ..corpus import Corpus, Request, Source
 from ..errors import UserError
-from . import captions, coco, flickr, gqa, karpathy, mdetr, nlvr2, parquet, refer, table, vqa
+from ..plugins import modules_with
+from . import refer
 
-# In order of precedence: the folders of those before `coco` may hold COCO instances too.
 _READERS = {
     reader.FORMAT: reader
-    for reader in (refer, mdetr, parquet, karpathy, flickr, vqa, gqa, nlvr2, captions, coco, table)
+    for reader in sorted(modules_with("FORMAT", __name__), key=lambda reader: getattr(reader, "RANK", 0))
 }
 
 

@@ -9,6 +9,7 @@ from .coco import text_id
 from .described import Entry, assemble, check_one_per_split, described_source, files_with, read_json, split_of
 
 FORMAT = "captions"
+RANK = 1  # VQA's folder may hold COCO's captions too
 
 
 def find(request: Request) -> Source | None:

@@ -14,6 +14,7 @@ from ..corpus import UNNAMED, Corpus, Image, Request, Source, checked_text, tidy
 from ..errors import UserError, blame, listing
 
 FORMAT = "coco"
+RANK = 2  # most other formats have instances beside them
 
 
 def find(request: Request) -> Source | None:

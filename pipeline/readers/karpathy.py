@@ -10,6 +10,7 @@ from .described import Entry, assemble, described_source, files_with, read_json
 from .flickr import PICTURE_FOLDERS
 
 FORMAT = "karpathy"
+RANK = -1  # before the captions that it splits anew
 
 
 def find(request: Request) -> Source | None:

@@ -11,6 +11,7 @@ from .coco import checked_xywh, text_id
 from .joined import Target, join, joined_source
 
 FORMAT = "mdetr"
+RANK = -1  # before the COCO files that it needs beside it
 _NAME = re.compile(r"finetune_(ref.+)_([a-z]+)\.json", re.IGNORECASE)
 
 

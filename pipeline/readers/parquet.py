@@ -12,6 +12,7 @@ from .coco import checked_xywh, text_id
 from .joined import Target, join, joined_source
 
 FORMAT = "parquet"
+RANK = -1  # before the COCO files that it needs beside it
 _JXU124 = ["image_id", "raw_anns", "sentences"]
 _LMMS_LAB = ["file_name", "bbox", "answer", "question_id"]  # its pictures are left in the file
 

@@ -12,6 +12,7 @@ from ..pictures import COCO_FOLDERS
 from .coco import read_instances, text_id
 
 FORMAT = "refer"
+RANK = -2  # the original, which other layouts are converted from
 INSTANCES = "instances.json"
 _REFS = re.compile(r"refs\((.+)\)\.p", re.IGNORECASE)
 

@@ -15,6 +15,7 @@ from .table_boxes import read_boxes
 from .table_files import SUFFIXES, TableFile, read_table
 
 FORMAT = "table"
+RANK = 3  # any dataset may come with a spreadsheet
 SPREADSHEETS = ".xlsx", ".xls", ".ods", ".numbers"
 _SPLITS = {"training": "train", "validation": "val", "valid": "val", "dev": "val", "testing": "test"}
 _SPLITS |= {name.casefold(): name for name in ("testA", "testB")}

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from .errors import UserError
-from .pictures import Album
-from .runner import shared_model, worker_threads
-from .tables import Boxes
+from ..errors import UserError
+from ..pictures import Album
+from ..runner import shared_model, worker_threads
+from ..tables import Boxes
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..pipeline.ragged import all_pairs, offsets_of, ranges
+from ...pipeline.ragged import all_pairs, offsets_of, ranges
 
 MAX_STRETCH = 1.5
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from .boxes import area, intersection
-from .ragged import Ragged, all_pairs, offsets_of
-from .tables import Boxes, Names
+from ..boxes import area, intersection
+from ..ragged import Ragged, all_pairs, offsets_of
+from ..tables import Boxes, Names
+from .base import EdgeType, Ingredients, View
 
 SMALLEST_SIDE = 1e-3  # as a fraction of the image; a sliver would have an infinite size ratio
 RIVAL_AREA = 0.25  # "second from left" does not count a figure in the background, with less than this of one's area
@@ -78,3 +79,19 @@ def spatial_edges(table: Boxes, names: Names) -> Ragged:
 def mirrored(edges: np.ndarray) -> np.ndarray:
     """[..., CHANNELS] as they would be with the picture flipped from left to right."""
     return edges[..., _MIRRORED_ORDER] * _MIRRORED_SIGNS
+
+
+def _box_pairs(ingredients: Ingredients) -> Ragged:
+    """[K², D] per image."""
+    return spatial_edges(ingredients.boxes, ingredients.names)
+
+
+def _among_regions(stored: Ragged, view: View) -> np.ndarray:
+    """Zero wherever a word or a marker is at either end."""
+    square = stored[view.image].astype(np.float32).reshape(view.regions, view.regions, -1)
+    edges = np.zeros((len(view.nodes), len(view.nodes), square.shape[2]), np.float32)
+    edges[-1 - view.regions : -1, -1 - view.regions : -1] = mirrored(square) if view.mirrored else square
+    return edges
+
+
+TYPES = {"spatial": EdgeType(_box_pairs, _among_regions, None, lambda edges: edges[..., CHANNELS.index("IoU")], "IoU")}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from .hardware import Hardware
+from ..hardware import Hardware
 
 FROZEN_NORM_EPSILON = 1e-5  # that of the detectors' own batch norms, which do not store it
 WINOGRAD_FROM_CHANNELS = 128  # below this, the transforms cost what they save

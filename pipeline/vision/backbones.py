@@ -15,10 +15,10 @@ from timm.models.resnet import ResNet
 from torch import Tensor, nn
 from torchvision.ops import roi_align
 
-from .errors import UserError
+from ..errors import UserError
+from ..hardware import Hardware
+from ..hub import loading
 from .frozen_resnet import freeze
-from .hardware import Hardware
-from .hub import loading
 
 MAX_ASPECT = 1000 / 600  # Fast R-CNN's limit on the long side, relative to the short one
 REGIONS_PER_PASS = 32

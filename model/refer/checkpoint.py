@@ -8,12 +8,13 @@ import torch
 import yaml
 from torch import Tensor
 
-from ..pipeline.errors import UserError, blame, listing
-from .architecture import Architecture, EncoderShape, GraphShape
+from ...pipeline.errors import UserError, blame, listing
+from ..foreign_keys import DROP, Rule, bert_layer_rules, check_fit, read_state, translate
+from ..layers.encoder_shape import EncoderShape
+from ..tasks.refer import ReferModel
+from ..weights import Weights, empty_model, model_around
+from .architecture import Architecture, GraphShape
 from .embeddings import VALUES_PER_FREQUENCY
-from .foreign_keys import DROP, Rule, bert_layer_rules, check_fit, read_state, translate
-from .tasks.refer import ReferModel
-from .weights import Weights, empty_model, model_around
 
 GEOMETRY_FREQUENCIES = 256
 

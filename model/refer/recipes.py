@@ -6,10 +6,10 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
-from ..pipeline.edge_sets import ANY
-from ..pipeline.edge_types import EDGE_TYPES
-from ..pipeline.errors import listing
-from .base_recipe import BaseRecipe, Rule, load_among
+from ...pipeline.edge_sets import ANY
+from ...pipeline.edge_types import EDGE_TYPES
+from ...pipeline.errors import listing
+from ..base_recipe import BaseRecipe, Rule, load_among
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from .architecture import EncoderShape, GraphShape
+from ..layers.encoder_shape import EncoderShape
+from ..layers.packing import Pairs
+from .architecture import GraphShape
 from .graph import Graph, message_norm
-from .packing import Pairs
 from .pair_ops import row_sums, term_sums
 
 GATE_EPSILON = 1e-6

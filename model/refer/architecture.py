@@ -1,20 +1,10 @@
-"""The sizes and wiring of a model: all that is needed to rebuild it around its weights."""
+"""The sizes and wiring of a VL-BERT-Graph: all that is needed to rebuild it around its weights."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..layers.encoder_shape import EncoderShape
 from .recipes import Recipe
-
-
-@dataclass(frozen=True, kw_only=True)
-class EncoderShape:
-    vocabulary: int
-    positions: int
-    width: int
-    layers: int
-    heads: int
-    feed_forward_width: int
-    norm_epsilon: float = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True)

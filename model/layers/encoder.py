@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .architecture import EncoderShape
 from .dropout import Dropout
+from .encoder_shape import EncoderShape
 from .linear import Linear
 from .packing import Rectangles
 

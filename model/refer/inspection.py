@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
+from ..tasks import refer
 from .batch import collate
 from .samples import Sample
-from .tasks import refer
 
 
 @dataclass(frozen=True)

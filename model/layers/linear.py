@@ -1,4 +1,7 @@
-"""Float32 matrix products through oneDNN. PyTorch sends them to MKL, which leaves AVX-512 unused on AMD's CPUs."""
+"""Linear layers and embedding tables, where PyTorch's own are slow.
+
+Float32 products go through oneDNN: PyTorch sends them to MKL, which leaves AVX-512 unused on AMD's CPUs.
+"""
 
 from typing import Any, cast
 
@@ -20,6 +23,11 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if _suits_onednn(inputs, weight):
         return cast(Tensor, _OneDnnLinear.apply(inputs, weight, bias))
     return functional.linear(inputs, weight, bias)
+
+
+def table(rows: int, width: int) -> nn.Embedding:
+    """`nn.Embedding`'s own start, on the meta device, would import torch's compiler: two seconds for every `eval`."""
+    return nn.Embedding.from_pretrained(torch.empty(rows, width).uniform_(-1, 1), freeze=False)
 
 
 def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .linear import linear
-from .packing import Pairs
+from ..layers.linear import linear
+from ..layers.packing import Pairs
 
 VALUES_PER_THREAD = 2**19  # in one slice of a hidden layer
 BLOCK_ROWS = 512

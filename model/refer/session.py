@@ -3,22 +3,22 @@
 import numpy as np
 import torch
 
-from ..pipeline.edge_sets import edge_width
-from ..pipeline.errors import UserError
-from ..pipeline.progress import Advance, progress
-from ..pipeline.region_sets import feature_width
-from .learner import Learner
-from .lexicon import Lexicon
-from .pretrained import Start, new_model
+from ...pipeline.edge_sets import edge_width
+from ...pipeline.errors import UserError
+from ...pipeline.progress import Advance, progress
+from ...pipeline.region_sets import feature_width
+from ..learner import Learner
+from ..lexicon import Lexicon
+from ..pretrained import Start, new_model
+from ..runs import Run
+from ..selection import TRAIN, Selection
+from ..session import SCORING_BATCH, VAL, Course, Session
+from ..tasks import refer
+from ..weights import load_best, read_tokenizer
 from .recipes import Recipe
-from .refer_stream import ReferStream
-from .runs import Run
 from .samples import lexicon_of
 from .scoring import Choices, outcomes
-from .selection import TRAIN, Selection
-from .session import SCORING_BATCH, VAL, Course, Session
-from .tasks import refer
-from .weights import load_best, read_tokenizer
+from .stream import ReferStream
 
 
 class ReferSession(Session[Recipe]):

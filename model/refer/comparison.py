@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..pipeline.candidates import percent
-from .evaluation import Evaluation
+from ...pipeline.candidates import percent
+from ..evaluation import Evaluation
+from ..training import TrainingResult
 from .scoring import interval_by_image
-from .training import TrainingResult
 
 Trial = tuple[TrainingResult, Evaluation]
 """One recipe with one seed."""

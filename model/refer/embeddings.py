@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..layers.dropout import Dropout
+from ..layers.linear import Linear, table
 from .architecture import Architecture
 from .batch import Batch
-from .dropout import Dropout
-from .linear import Linear
 
 VALUES_PER_FREQUENCY = 8  # a sine and a cosine for each of a box's four numbers
 PAPER_SCALES, SMOOTH_SCALES = (1, 1000), (15, 100)  # percent of the image per radian
@@ -22,11 +22,6 @@ def encode_geometry(boxes: Tensor, frequencies: int, smooth: bool) -> Tensor:
     wavelengths = finest * (coarsest / finest) ** (torch.arange(frequencies, device=boxes.device) / frequencies)
     angles = percentages[:, :, None] / wavelengths
     return torch.cat([angles.sin(), angles.cos()], dim=2).flatten(1)
-
-
-def table(rows: int, width: int) -> nn.Embedding:
-    """`nn.Embedding`'s own start, on the meta device, would import torch's compiler: two seconds for every `eval`."""
-    return nn.Embedding.from_pretrained(torch.empty(rows, width).uniform_(-1, 1), freeze=False)
 
 
 class Embeddings(nn.Module):

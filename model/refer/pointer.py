@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from ..pipeline.crops import embed_crops
-from ..pipeline.edge_types import Ingredients, edge_type
-from ..pipeline.errors import UserError
-from ..pipeline.hardware import Hardware
-from ..pipeline.ingest import MAX_WORDS
-from ..pipeline.ragged import Ragged
-from ..pipeline.tables import Boxes, Edges, Features, Names, Words, number_strings
-from ..pipeline.word_models import VECTOR_KINDS, WordModel
-from ..pipeline.words import split_words
+from ...pipeline.crops import embed_crops
+from ...pipeline.edge_types import Ingredients, edge_type
+from ...pipeline.errors import UserError
+from ...pipeline.hardware import Hardware
+from ...pipeline.ingest import MAX_WORDS
+from ...pipeline.ragged import Ragged
+from ...pipeline.tables import Boxes, Edges, Features, Names, Words, number_strings
+from ...pipeline.word_models import VECTOR_KINDS, WordModel
+from ...pipeline.words import split_words
+from ..bundle import known_vectors, model_of
+from ..lexicon import Lexicon
+from ..runs import Run
+from ..tasks import refer
+from ..weights import load_best, read_tokenizer
 from .batch import collate
-from .bundle import known_vectors, model_of
-from .lexicon import Lexicon
-from .runs import Run
 from .samples import Sample, SampleTable
-from .tasks import refer
-from .weights import load_best, read_tokenizer
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..pipeline.boxes import iou, same_box
-from ..pipeline.candidates import percent, right_candidates
-from ..pipeline.ragged import offsets_of
-from ..pipeline.shards import Shard
-from ..pipeline.tables import Boxes, Names, Sentences, Targets, Words
-from .data import Data
+from ...pipeline.boxes import iou, same_box
+from ...pipeline.candidates import percent, right_candidates
+from ...pipeline.ragged import offsets_of
+from ...pipeline.shards import Shard
+from ...pipeline.tables import Boxes, Names, Sentences, Targets, Words
+from ..data import Data
 
 RESAMPLES = 2000
 

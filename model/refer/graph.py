@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from .architecture import EncoderShape, GraphShape
-from .linear import Linear, linear
-from .packing import Pairs
+from ..layers.encoder_shape import EncoderShape
+from ..layers.linear import Linear, linear
+from ..layers.packing import Pairs
+from .architecture import GraphShape
 from .pair_ops import pair_means, pair_outputs
 
 

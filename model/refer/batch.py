@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..pipeline.ragged import Ragged, offsets_of
-from .packing import MAX_STRETCH, Pairs, Rectangles, Tensors, indices
+from ...pipeline.ragged import Ragged, offsets_of
+from ..layers.packing import MAX_STRETCH, Pairs, Rectangles, Tensors, indices
 from .samples import Sample
 
 TEXT_SEGMENT, REGION_SEGMENT = 0, 2

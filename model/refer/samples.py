@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ..pipeline.candidates import right_candidates
-from ..pipeline.edge_types import View, edge_type
-from ..pipeline.errors import UserError
-from ..pipeline.ragged import Ragged, offsets_of
-from ..pipeline.tables import Boxes, Edges, Features, Names, Targets, Words
-from ..pipeline.vectors import count_strings
-from ..pipeline.words import swap_sides
+from ...pipeline.candidates import right_candidates
+from ...pipeline.edge_types import View, edge_type
+from ...pipeline.errors import UserError
+from ...pipeline.ragged import Ragged, offsets_of
+from ...pipeline.tables import Boxes, Edges, Features, Names, Targets, Words
+from ...pipeline.vectors import count_strings
+from ...pipeline.words import swap_sides
+from ..data import Data
+from ..lexicon import Lexicon
 from .architecture import Architecture
-from .data import Data
-from .lexicon import Lexicon
 
 NODES_BESIDE_WORDS_AND_REGIONS = 3  # [CLS], [SEP] and [END]
 

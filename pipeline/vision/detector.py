@@ -8,13 +8,13 @@ from PIL import Image
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 
+from ..corpus import UNNAMED
+from ..detections import DetectorSettings
+from ..hardware import Hardware
+from ..hub import loading
+from ..readers.detection_files import MAX_DETECTIONS
 from .backbones import MAX_ASPECT
-from .corpus import UNNAMED
-from .detections import DetectorSettings
 from .frozen_resnet import freeze
-from .hardware import Hardware
-from .hub import loading
-from .readers.detection_files import MAX_DETECTIONS
 
 COCO_ONLY_NAMES = {"frisbee", "parking meter", "sports ball", "baseball glove", "toothbrush", "teddy bear"}
 LARGEST_OTHER_LABEL_SET = 100  # COCO numbers its 80 names up to 90; Objects365 and LVIS have hundreds

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from ..data import Data
+from ..layers.packing import stretch_for
+from ..lexicon import Lexicon
+from ..ranks import Ranks
+from ..selection import Selection
+from ..stream import Stream
 from .batch import Batch, collate
-from .data import Data
-from .lexicon import Lexicon
-from .packing import stretch_for
-from .ranks import Ranks
 from .samples import Sample, SampleTable, load_shard
-from .selection import Selection
-from .stream import Stream
 
 
 class ReferStream(Stream[tuple[SampleTable, np.ndarray], Batch]):

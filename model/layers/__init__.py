@@ -1,0 +1,1 @@
+"""The encoder that every task shares, and what it is built from."""
