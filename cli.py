@@ -67,6 +67,8 @@ def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[
                 result = function(**{key: value for key, value in options.items() if value not in (None, ())})
             except (UserError, OSError) as error:
                 raise click.ClickException(printable_lines(_in_workdir(str(error), options["workdir"]))) from None
+            except MemoryError:
+                raise click.ClickException("Out of memory. Free some, or lower batch_size or --shard-size.") from None
             except KeyboardInterrupt:
                 click.echo("\nStopped. The same command carries on from what was last saved.", err=True)
                 sys.exit(130)

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 import yaml
 
 from ..pipeline.errors import UserError, blame, listing
+from ..pipeline.files import read_text
 from ..pipeline.hub import model_name
 
 Rule = tuple[str, bool, str]
@@ -100,15 +102,19 @@ def _read_keys(path: Path) -> dict[str, object]:
     """Every value as text, for the fields' types to read: YAML itself would take 1e-4 for a string anyway."""
     with blame(f"Cannot read the recipe {path}", "It must be YAML with a `key: value` on each line."):
         try:
-            document: Any = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+            document: Any = yaml.compose(text := read_text(path), yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
             raise ValueError(f"line {error.problem_mark and error.problem_mark.line + 1}: {error.problem}") from error
         if not isinstance(document, yaml.MappingNode):
             raise ValueError("it holds no keys")
+        for key, value in document.value:
+            items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
+                raise ValueError(f"line {key.start_mark.line + 1} nests more than a list of values")
         keys = [key.value for key, _ in document.value]
-        if repeated := sorted({key for key in keys if keys.count(key) > 1}):
+        if repeated := sorted(key for key, count in Counter(keys).items() if count > 1):
             raise ValueError(f"it sets {listing(repeated)} more than once")
-        return yaml.load(path.read_bytes(), yaml.BaseLoader)
+        return yaml.load(text, yaml.BaseLoader)
 
 
 def _apply(recipe: AnyRecipe, settings: Mapping[str, object], place: str) -> AnyRecipe:

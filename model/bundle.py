@@ -1,18 +1,19 @@
 """What a run needs for a new photograph besides its weights, kept in its folder so that the folder can travel."""
 
-import json
-import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 
+from ..pipeline.digests import FileDigests
 from ..pipeline.edge_types import edge_type
-from ..pipeline.errors import UserError, blame
-from ..pipeline.files import FileDigests, atomically, read_manifest, write_manifest
+from ..pipeline.errors import UserError
+from ..pipeline.files import atomically, link_or_copy, remove_partials
+from ..pipeline.manifests import has_manifest, read_manifest, write_manifest
 from ..pipeline.progress import log
 from ..pipeline.vectors import VectorTable, count_strings
-from ..pipeline.workspace import Workspace
+from ..pipeline.workspace import Workspace, locked
+from . import checkpoints
 from .data import Data
 from .runs import Run
 
@@ -20,6 +21,8 @@ from .runs import Run
 def pack(run: Run, workspace: Workspace, data: Data) -> None:
     """Models from a hub are known by name. Those from the user's own files are copied."""
     sources = data.sources()
+    for folder in ("models", "vectors"):
+        remove_partials(run.folder / folder)
     regions, detector = sources["regions"], sources["regions"].get("detector")
     models = [(regions["backbone"], regions["backbone_digest"])]
     models += [(detector["name"], detector["digest"])] if detector else []
@@ -29,7 +32,8 @@ def pack(run: Run, workspace: Workspace, data: Data) -> None:
             _save_vectors(run, workspace, kind.vectors, edges["model_digest"])
     for name, digest in models:
         if Path(name).is_absolute():
-            _copy_model(run, workspace, Path(name), digest)
+            with locked(workspace.root / "models", wait=True):  # several runs may begin at once
+                _copy_model(run, workspace, Path(name), digest)
     names = sorted(count_strings(data.corpus, data.regions)[1])
     write_manifest(run.folder / "names.json", {"names": names, "categories": data.corpus.settings["categories"]})
 
@@ -37,6 +41,8 @@ def pack(run: Run, workspace: Workspace, data: Data) -> None:
 def model_of(run: Run, name: str, digest: str) -> str:
     """The run's own copy of a model, or else its hub name."""
     if copies := [copy for copy in (run.folder / "models").glob("*/*") if copy.parent.name == digest]:
+        if FileDigests().of_model(str(copies[0])) != digest:
+            raise UserError(f"{copies[0]} is damaged. Copy {name} over it.")
         return str(copies[0])
     if Path(name).is_absolute() and FileDigests().of_model(name) != digest:
         raise UserError(f"The run {run.name} was trained with {name}, which is gone or has changed. Put it back.")
@@ -51,18 +57,13 @@ def known_names(run: Run) -> list[str]:
 def known_categories(run: Run) -> dict[str, str]:
     """Its dataset's names by id. An imported run has none."""
     path = run.folder / "names.json"
-    return read_manifest(path)["categories"] if path.exists() else {}
+    return read_manifest(path)["categories"] if has_manifest(path) else {}
 
 
 def known_vectors(run: Run, digest: str) -> dict[str, np.ndarray]:
     """Those of the training data's words and names, so that most phrases need no word model."""
-    from safetensors import safe_open
-
-    path = _vectors_path(run, digest)
-    if not path.exists():
-        return {}
-    with blame(f"Cannot read {path}", "Restore it, or delete it."), safe_open(path, "np") as file:
-        return dict(zip(json.loads(file.metadata()["strings"]), file.get_tensor("vectors"), strict=True))
+    saved = checkpoints.load_if_whole(_vectors_path(run, digest))
+    return dict(zip(saved[1]["strings"], saved[0]["vectors"], strict=True)) if saved else {}
 
 
 def _vectors_path(run: Run, digest: str) -> Path:
@@ -75,15 +76,15 @@ def _save_vectors(run: Run, workspace: Workspace, kind: str, digest: str) -> Non
     for cache in workspace.sets("vectors"):
         if (cache.settings["type"], cache.model_digest) == (kind, digest):
             strings = cache.gathered("strings")
-            with atomically(_vectors_path(run, digest)) as partial, blame(f"Cannot write in {run.folder}"):
-                vectors = VectorTable(cache.shards).look_up(strings)
-                save_file({"vectors": vectors}, partial, {"strings": json.dumps(strings)})
+            vectors = {"vectors": VectorTable(cache.shards).look_up(strings)}
+            checkpoints.save(save_file, _vectors_path(run, digest), vectors, {"strings": strings})
 
 
 def _copy_model(run: Run, workspace: Workspace, path: Path, digest: str) -> None:
     """The workspace holds one copy, and its runs hard links to that."""
     shared = workspace.root / "models" / digest
     if not shared.exists():
+        remove_partials(shared.parent)
         with FileDigests(workspace.root / "digests.json") as digests:
             if digests.of_model(str(path)) != digest:
                 log.info("%s is gone or has changed, so this run will not be able to read new photographs.", path)
@@ -97,11 +98,4 @@ def _copy_model(run: Run, workspace: Workspace, path: Path, digest: str) -> None
                 shutil.copyfile(path, partial / path.name)
     if not (own := run.folder / "models" / digest).exists():
         with atomically(own) as partial:
-            shutil.copytree(shared, partial, copy_function=_link)
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # not every file system has hard links
-        shutil.copyfile(source, target)
+            shutil.copytree(shared, partial, copy_function=link_or_copy)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ..pipeline import edge_sets
 from ..pipeline.errors import UserError
-from ..pipeline.files import read_manifest
 from ..pipeline.ingest import is_refer, split_sizes
+from ..pipeline.manifests import read_manifest
 from ..pipeline.origins import command_of
 from ..pipeline.region_sets import feature_width, staleness
-from ..pipeline.shards import MANIFEST, ShardSet
+from ..pipeline.shards import MANIFEST, ShardSet, doubted
 from ..pipeline.workspace import CORPUS, Workspace, is_locked
 from .runs import Run
 
@@ -92,6 +92,8 @@ def _set_items(workspace: Workspace, corpus: ShardSet) -> list[Item]:
 def _set_item(shards: ShardSet, detail: str, problem: str | None, mend: str | None) -> Item:
     if not problem and None in shards.shards[0].store.stamps([shard.name for shard in shards.shards]):
         problem = "missing shards"
+    if not problem and doubted(shards.workdir / shards.folder):
+        problem = "damaged shards"
     kind, size = shards.folder.partition("/")[0], _size(shards.workdir / shards.folder)
     name = shards.settings["dataset"] if kind == CORPUS else shards.name
     return Item(kind, name, size, STALE, problem, mend) if problem else Item(kind, name, size, CURRENT, detail)
@@ -108,7 +110,7 @@ def _run_item(run: Run, corpus: ShardSet | None) -> Item:
     elif "recipe" in run.manifest():
         state = TRAINING if is_locked(run.folder) else UNFINISHED
         detail = f"reached step {max((line['step'] for line in run.read_metrics()), default=0):,}"
-    mend = run.manifest().get("command") if state == UNFINISHED else None
+    mend = run.command() if state == UNFINISHED else None
     return Item("run", run.name, _size(run.folder), state, detail, mend)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..pipeline.hardware import Hardware
 from .base_recipe import BaseRecipe
+from .parcel import parts_of
 from .ranks import Ranks
 from .weights import Weights
 
@@ -34,9 +36,10 @@ class Learner:
         self.model, self.loss, self.hardware = model.to(hardware.device), loss, hardware
         self.seed, self.ranks = recipe.seed, ranks
         self.parameters = dict(model.named_parameters())
-        self.network = model
+        self.network, self._unshared = model, nullcontext
         if ranks.count > 1:
             self.network = DistributedDataParallel(model, gradient_as_bucket_view=True)
+            self._unshared = self.network.no_sync
         groups, new_factor = defaultdict(list), (recipe.new_weights_rate or recipe.learning_rate) / recipe.learning_rate
         for name, parameter in self.parameters.items():
             groups[1.0 if name.startswith(BERT_PARTS) else new_factor].append(parameter)
@@ -53,14 +56,18 @@ class Learner:
         _seed(self.hardware.device, np.random.SeedSequence([self.seed, step, self.ranks.rank]))
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["factor"]
-        with self.hardware.autocast():
-            outputs = self.network(batch)
-        loss = self.loss(outputs, batch)
-        loss.backward()
+        parts, losses = parts_of(batch), []
+        for number, part in enumerate(parts, start=1):
+            # Processes may have different numbers of parts, so they share gradients after the last alone.
+            with self._unshared() if number < len(parts) else nullcontext():
+                with self.hardware.autocast():
+                    outputs = self.network(part)
+                (loss := self.loss(outputs, part)).backward()
+            losses.append(loss.detach())
         norm = nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM, foreach=True)
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return torch.stack([loss.detach(), norm])
+        return torch.stack([torch.stack(losses).sum(), norm])
 
     def optimizer_state(self) -> Weights:
         return {

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..pipeline.errors import UserError
+from ..pipeline.files import atomically, link_or_copy
 from ..pipeline.progress import log, progress
 from .base_recipe import BaseRecipe
 from .learner import Learner
@@ -41,6 +42,11 @@ def learning_rate(recipe: BaseRecipe, step: int, steps: int) -> float:
     """A linear rise, then a linear fall. No step has a rate of zero."""
     rising = math.ceil(recipe.warmup * steps)
     return recipe.learning_rate * ((step + 1) / rising if step < rising else (steps - step) / (steps - rising))
+
+
+def save_best(run: Run, model: nn.Module, step: int, score: float | None) -> None:
+    save_tensors(run.best, model.state_dict(), {"step": step, "score": score})
+    run.mark_latest()
 
 
 @dataclass
@@ -135,16 +141,19 @@ class Loop:
             self.learner.model.train()
             self._log(val_score=score)
             log.info("Epoch %d of %d: val %s %.2f", self._epoch, self.epochs, self.metric, score)
-        if score is None or standing.best_score is None or score > standing.best_score:
+        is_first = standing.best_score is None and standing.step > standing.best_step
+        if is_first or (score or 0) > (standing.best_score or 0):
             if self.ranks.leads:
-                save_tensors(self.run.best, self.learner.model.state_dict(), {"step": standing.step})
-                self.run.mark_latest()
+                save_best(self.run, self.learner.model, standing.step, score)
             standing.best_step, standing.best_score = standing.step, score
 
     def _save_last(self) -> None:
         self._saved = time.monotonic()
         self.standing.seconds = self._saved - self._started
         if self.ranks.leads:
+            if self.run.last.exists():
+                with atomically(self.run.previous) as partial:
+                    link_or_copy(self.run.last, partial)
             optimizer = self.learner.optimizer_state() if self.standing.step < self.steps else {}
             save_tensors(self.run.last, self.learner.model.state_dict() | optimizer, asdict(self.standing))
 

@@ -1,5 +1,6 @@
 """A batch as one block of bytes, which crosses to another process or to a GPU in one transfer and not in 25."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
@@ -34,6 +35,24 @@ class Parcel(Generic[AnyBatch]):
     def pin_memory(self) -> "Parcel[AnyBatch]":
         """What `DataLoader(pin_memory=True)` calls."""
         return replace(self, data=self.data.pin_memory())
+
+
+@dataclass(frozen=True)
+class Parts(Generic[AnyBatch]):
+    """A batch too large for memory, such as of images with hundreds of boxes. Each part is made when it is needed."""
+
+    makers: Sequence[Callable[[], AnyBatch]]
+    device: torch.device
+
+    def __len__(self) -> int:
+        return len(self.makers)
+
+    def __iter__(self) -> Iterator[AnyBatch]:
+        return (Parcel.of(make()).open(self.device) for make in self.makers)
+
+
+def parts_of(batch: AnyBatch | Parts[AnyBatch]) -> Parts[AnyBatch] | list[AnyBatch]:
+    return batch if isinstance(batch, Parts) else [batch]
 
 
 def _room(tensor: Tensor) -> int:

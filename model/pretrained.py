@@ -18,7 +18,7 @@ from .refer.architecture import Architecture
 from .refer.recipes import Recipe
 from .runs import Run
 from .tasks.refer import ReferModel
-from .weights import Weights, empty_model, load_best, read_tokenizer
+from .weights import Weights, empty_model, load_best
 
 _BERT_RULES: list[Rule] = [*bert_rules(r"bert\."), (r"cls\.(?:seq_relationship|predictions\.decoder)\..+", DROP)]
 
@@ -91,9 +91,9 @@ def start_from_run(run: Run, regions: dict[str, Any]) -> Start:
     if regions[key] != value:
         weights.pop("embeddings.appearance.weight", None)  # it reads another backbone's features
     if isinstance(architecture, OscarArchitecture):
-        return Start(architecture.encoder, weights, read_tokenizer(run), oscar=architecture)
+        return Start(architecture.encoder, weights, run.tokenizer(), oscar=architecture)
     edge_types = trained_on and tuple(edges["type"] for edges in trained_on["edges"])
-    return Start(architecture.encoder, weights, read_tokenizer(run), architecture.smooth_geometry, edge_types)
+    return Start(architecture.encoder, weights, run.tokenizer(), architecture.smooth_geometry, edge_types)
 
 
 def new_model(

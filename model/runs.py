@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,7 +12,8 @@ import yaml
 
 from ..pipeline.corpus import REFER
 from ..pipeline.errors import UserError, blame, listing
-from ..pipeline.files import read_manifest, write_manifest, write_text
+from ..pipeline.files import append_text, write_text
+from ..pipeline.manifests import has_manifest, read_manifest, write_manifest
 from ..pipeline.progress import log
 from ..pipeline.workspace import Workspace
 from .oscar.architecture import OscarArchitecture
@@ -36,7 +38,7 @@ class Run:
         """An existing run: by name, by path, by its name on the hub, or the one last trained."""
         runs = workspace.root / "runs"
         if name_or_path is None and (runs / LATEST).exists():
-            name_or_path = (runs / LATEST).read_text(encoding="utf-8")
+            name_or_path = (runs / LATEST).read_text(encoding="utf-8", errors="replace")
         if name_or_path is not None:
             for folder in (runs / name_or_path, Path(name_or_path).expanduser()):
                 if cls(folder).exists():
@@ -66,8 +68,9 @@ class Run:
         return self.folder / "last.safetensors"
 
     @property
-    def tokenizer(self) -> Path:
-        return self.folder / "tokenizer.json"
+    def previous(self) -> Path:
+        """Until the run ends, what `last` was before, in case that is damaged."""
+        return self.folder / "previous.safetensors"
 
     @property
     def result(self) -> Path:
@@ -79,11 +82,28 @@ class Run:
         return self.folder / "metrics.jsonl"
 
     def exists(self) -> bool:
-        return (self.folder / "run.json").is_file()
+        return has_manifest(self.folder / "run.json")
 
     def require_best(self) -> None:
         if not self.best.exists():
+            if self.result.exists() or "recipe" not in self.manifest():
+                raise UserError(f"{self.best} is gone. {self.mend()}")
             raise UserError(f"The run {self.name} has not finished an epoch, so it has no weights to use.")
+
+    def command(self) -> str | None:
+        """One that carries on with the run, wherever its folder now is. An imported run has none."""
+        words = ["vlg", "train", "--run", self.name, "--recipe", str(self.folder / "recipe.yaml")]
+        return shlex.join(words + options) if (options := self.manifest().get("options")) else None
+
+    def mend(self) -> str:
+        """What to do about its best weights, if they are damaged."""
+        if not (command := self.command()):
+            return "Restore it, or delete its folder and import it again."
+        return f"Restore it, or make it again in the workspace that trained it. Run `{command}`."
+
+    def tokenizer(self) -> str:
+        """As the JSON that the `tokenizers` library reads."""
+        return read_manifest(self.folder / "vocabulary.json")["tokenizer"]
 
     def manifest(self) -> dict[str, Any]:
         return read_manifest(self.folder / "run.json")
@@ -105,7 +125,7 @@ class Run:
         self, architecture: Architecture | OscarArchitecture, tokenizer_json: str, origin: dict[str, Any]
     ) -> None:
         """`origin` says where the weights come from: a recipe and its data, or an imported file."""
-        write_text(self.tokenizer, tokenizer_json)
+        write_manifest(self.folder / "vocabulary.json", {"tokenizer": tokenizer_json})
         if "recipe" in origin:
             write_text(self.folder / "recipe.yaml", yaml.safe_dump(origin["recipe"], sort_keys=False))
         write_manifest(self.folder / "run.json", {**origin, "architecture": asdict(architecture)})
@@ -113,7 +133,7 @@ class Run:
     def images(self) -> frozenset[str]:
         """The keys of the images that it and its ancestors trained on. An imported run does not say."""
         path = self.folder / "images.json"
-        return frozenset(read_manifest(path)["images"] if path.exists() else ())
+        return frozenset(read_manifest(path)["images"] if has_manifest(path) else ())
 
     def record_images(self, keys: frozenset[str]) -> None:
         write_manifest(self.folder / "images.json", {"images": sorted(keys)})
@@ -122,15 +142,15 @@ class Run:
         write_text(self.folder.parent / LATEST, self.name)
 
     def log_metrics(self, record: dict[str, Any]) -> None:
-        with self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
+        append_text(self.metrics, json.dumps(record) + "\n")
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Less any line that a kill cut short."""
+        """Less any line that a kill cut short, or that is damaged past reading."""
         records = []
         for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
             with suppress(ValueError):
-                records.append(json.loads(line))
+                if "step" in (record := json.loads(line)):
+                    records.append(record)
         return records
 
     def forget_metrics_after(self, step: int) -> None:
@@ -148,4 +168,6 @@ def _download(name: str) -> Path:
         # That file first, so as not to fetch gigabytes of some other kind of model.
         if not Run(Path(snapshot_download(name, allow_patterns="run.json"))).exists():
             raise ValueError("that repository has no run.json")
-        return Path(snapshot_download(name, ignore_patterns=["last.safetensors", "tensorboard/*"]))
+        return Path(
+            snapshot_download(name, ignore_patterns=["last.safetensors", "previous.safetensors", "tensorboard/*"])
+        )

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ..pipeline.candidates import coverage, right_candidates
+from ..pipeline.corpus import Source
+from ..pipeline.digests import FileDigests, fingerprint
 from ..pipeline.errors import UserError, listing
-from ..pipeline.files import FileDigests, fingerprint, read_manifest, write_manifest
 from ..pipeline.ingest import is_refer
+from ..pipeline.manifests import cached
 from ..pipeline.pictures import image_key
 from ..pipeline.readers import find_source, read_corpus
 from ..pipeline.shards import Shard
@@ -81,18 +84,20 @@ def excluded_images(workspace: Workspace, splits: Sequence[str], digests: FileDi
             raise UserError(f"--exclude-images takes DATA:SPLIT, such as data/refcocog:val, and not {given}.")
         source = find_source(data)
         path = workspace.root / "excluded" / f"{fingerprint([digests.of_file(file) for file in source.files])}.json"
-        if not path.exists():
-            found: dict[str, set[str]] = {}
-            assign_splits(images := read_corpus(source).images, None)
-            for image in images:
-                for example in image.examples:
-                    found.setdefault(example.split, set()).add(image_key(image.file_name))
-            write_manifest(path, {"splits": {name: sorted(own) for name, own in found.items()}})
-        by_split = read_manifest(path)["splits"]
+        by_split = cached(path, "", partial(_keys_by_split, source))
         if split not in by_split:
             raise UserError(f"{data} has no split called {split}. Its splits are: {listing(sorted(by_split))}.")
         keys.update(by_split[split])
     return frozenset(keys)
+
+
+def _keys_by_split(source: Source) -> dict[str, list[str]]:
+    assign_splits(images := read_corpus(source).images, None)
+    by_id, found = {image.id: image for image in images}, {}
+    for image in images:
+        for example in by_id[image.follows or image.id].examples:
+            found.setdefault(example.split, set()).add(image_key(image.file_name))
+    return {split: sorted(own) for split, own in found.items()}
 
 
 def images_among(data: Data, split: str, keys: frozenset[str]) -> int:

@@ -8,21 +8,22 @@ from typing import Any, Generic
 
 import torch
 
-from ..pipeline.errors import UserError, blame
+from ..pipeline.errors import UserError
 from ..pipeline.hardware import Hardware
-from ..pipeline.progress import log
+from ..pipeline.manifests import remove_manifest
+from ..pipeline.progress import log, progress
 from ..pipeline.workspace import Workspace
 from .base_recipe import AnyRecipe
 from .bundle import pack
 from .data import Data
-from .learner import OPTIMIZER_PREFIX, Learner
-from .loop import Loop, Standing, total_steps
+from .learner import Learner
+from .loop import Loop, Standing, learning_rate, save_best, total_steps
 from .pretrained import Start, start_from_bert, start_from_run
 from .ranks import Ranks
+from .resuming import Saved, read_saved
 from .runs import Run
 from .selection import Selection
 from .stream import Stream
-from .weights import Weights, load_tensors, model_around, read_tokenizer
 
 VAL = "val"
 SCORING_BATCH = {"cpu": 64, "cuda": 256}
@@ -58,31 +59,35 @@ class Session(ABC, Generic[AnyRecipe]):
         recipe: AnyRecipe,
         selection: Selection,
         origin: dict[str, Any],
-        parent: Run | None,
+        find_parent: Callable[[], Run | None],
         seconds_per_checkpoint: float,
     ) -> tuple[Standing, int]:
         """Start the run, or carry on from its last checkpoint. Returns where it ended, and the model's parameters."""
         with self.connected():
-            if run.last.exists():
-                model, tokenizer, standing, optimizer_state = _resume(run)
-            else:
-                model, tokenizer = self._begin(recipe, parent, selection)
-                standing, optimizer_state = Standing(), {}
-            if len(set(self.ranks.gather(standing.step))) > 1:
+            saved = read_saved(run)
+            model, standing = saved.model, saved.standing
+            parent = None if model else find_parent()
+            model, tokenizer = (model, run.tokenizer()) if model else self._begin(recipe, parent, selection)
+            if len(set(self.ranks.gather((standing.step, standing.best_step, saved.has_best)))) > 1:
                 raise UserError(f"The processes see different checkpoints in {run.folder}. They must share the folder.")
+            if standing.best_step and not saved.has_best:
+                self._mend_best(run, recipe, selection, saved, find_parent)
+
             course = self.course(model, tokenizer, recipe, selection)
             if self.ranks.leads:
-                if not run.last.exists():
+                remove_manifest(run.result)
+                for path in saved.damaged:
+                    path.unlink()
+                if not saved.model:
                     pack(run, Workspace(self.data.corpus.workdir), self.data)
                     run.record_images(selection.images | (parent.images() if parent else frozenset()))
                 run.create(model.architecture, tokenizer, origin)
-
             # The first shards load while the optimiser is built.
             steps = total_steps(recipe, course.stream)
             batches = course.stream.batches(range(standing.step, steps), self.loader_workers)
             parameters = sum(parameter.numel() for parameter in model.parameters())
             learner = course.learner()
-            learner.load_optimizer_state(optimizer_state)
+            learner.load_optimizer_state(saved.optimizer_state)
             new_rate = f" ({recipe.new_weights_rate:g} for new weights)" if recipe.new_weights_rate else ""
             log.info(
                 f"Training {run.name}: {parameters / 1e6:.2f}M parameters, {steps:,} steps of "
@@ -105,6 +110,10 @@ class Session(ABC, Generic[AnyRecipe]):
                 yield
         except torch.OutOfMemoryError as error:
             raise UserError("The GPU ran out of memory. Lower batch_size, or use more processes.") from error
+        except RuntimeError as error:
+            if "DefaultCPUAllocator" in str(error):  # on a CPU, torch has no class for it
+                raise MemoryError from error
+            raise
 
     @property
     def loader_workers(self) -> int:
@@ -118,10 +127,20 @@ class Session(ABC, Generic[AnyRecipe]):
         start = start_from_run(parent, self.data.sources()["regions"]) if parent else start_from_bert(recipe.encoder)
         return self.new_model(recipe, start, selection), start.tokenizer_json
 
-
-def _resume(run: Run) -> tuple[Any, str, Standing, Weights]:
-    weights, notes = load_tensors(run.last)
-    optimizer_state = {name: weights.pop(name) for name in list(weights) if name.startswith(OPTIMIZER_PREFIX)}
-    log.info("Carrying on from step %s.", f"{notes['step']:,}")
-    with blame(f"{run.last} does not fit its run.json"):
-        return model_around(run.architecture(), weights), read_tokenizer(run), Standing(**notes), optimizer_state
+    def _mend_best(
+        self, run: Run, recipe: AnyRecipe, selection: Selection, saved: Saved, find_parent: Callable[[], Run | None]
+    ) -> None:
+        """Unless they are the last ones, the best weights are trained for again. Nothing else is written."""
+        model, standing = saved.model, saved.standing
+        log.info("Making %s again, as it was at step %s.", run.best, f"{standing.best_step:,}")
+        if standing.best_step != standing.step:
+            model, tokenizer = self._begin(recipe, find_parent(), selection)
+            course = self.course(model.train(), tokenizer, recipe, selection)
+            learner, steps = course.learner(), total_steps(recipe, course.stream)
+            with progress("training", standing.best_step, "steps") as advance:
+                for step, batch in enumerate(course.stream.batches(range(standing.best_step), self.loader_workers)):
+                    learner.learn(batch, step, learning_rate(recipe, step, steps))
+                    advance(1)
+            standing.best_score = course.validate() if course.validate else None  # a GPU does not repeat itself
+        if self.ranks.leads:
+            save_best(run, model, standing.best_step, standing.best_score)

@@ -3,11 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from ..pipeline.errors import UserError
 from ..pipeline.heap import forget_old_kernels, trimming
 from ..pipeline.ragged import offsets_of, ranges
-from .parcel import AnyBatch, Parcel
+from .parcel import AnyBatch, Parcel, Parts
 from .ranks import Ranks
 
 WINDOW = 8  # shards shuffled together
@@ -27,7 +27,7 @@ Example = TypeVar("Example")
 Loaded = TypeVar("Loaded")
 
 
-class Stream(Dataset[Parcel[AnyBatch] | UserError], Generic[Loaded, AnyBatch], ABC):
+class Stream(Dataset[Parcel[AnyBatch] | Parts[AnyBatch] | UserError], Generic[Loaded, AnyBatch], ABC):
     """Batch `step` depends on the seed and `step` alone. That is all there is to resuming, and why any number of
     loader workers give the same batches.
     """
@@ -48,7 +48,8 @@ class Stream(Dataset[Parcel[AnyBatch] | UserError], Generic[Loaded, AnyBatch], A
     def load(self, number: int) -> Loaded: ...
 
     @abstractmethod
-    def batch(self, step: int) -> AnyBatch: ...
+    def parts(self, step: int) -> list[Callable[[], AnyBatch]]:
+        """What makes batch `step`: whole, or else in parts whose losses add up to its own."""
 
     def size_of(self, step: int) -> int:
         """The examples in batch `step`, over all processes."""
@@ -72,24 +73,28 @@ class Stream(Dataset[Parcel[AnyBatch] | UserError], Generic[Loaded, AnyBatch], A
         own = examples[self.ranks.rank :: self.ranks.count]
         return (own, self.ranks.count) if own else (examples[:1], 0)
 
-    def __getitem__(self, step: int) -> Parcel[AnyBatch] | UserError:
+    def __getitem__(self, step: int) -> Parcel[AnyBatch] | Parts[AnyBatch] | UserError:
+        """A parcel on a CPU too: it aligns tensors alike in every run, and the order of sums can depend on that."""
         try:
-            return Parcel.of(self.batch(step))
+            makers = self.parts(step)
+            return Parcel.of(makers[0]()) if len(makers) == 1 else Parts(makers, self.device)
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
 
-    def batches(self, steps: Sequence[int], workers: int = 0, start_method: str | None = None) -> Generator[AnyBatch]:
+    def batches(
+        self, steps: Sequence[int], workers: int = 0, start_method: str | None = None
+    ) -> Generator[AnyBatch | Parts[AnyBatch]]:
         """Those batches on the device. From this call on, `workers` processes or else one thread make them ahead."""
         forget_old_kernels()
         made = self._made_in_workers(steps, workers, start_method) if workers else self._made_in_thread(steps)
-        return trimming(made)
+        return trimming(map(self._opened, made))
 
-    def _made_in_workers(self, steps: Sequence[int], workers: int, start_method: str | None) -> Iterator[AnyBatch]:
-        def opened(parcel: Parcel[AnyBatch] | UserError) -> AnyBatch:
-            if isinstance(parcel, UserError):
-                raise parcel
-            return parcel.open(self.device)
+    def _opened(self, made: Parcel[AnyBatch] | Parts[AnyBatch] | UserError) -> AnyBatch | Parts[AnyBatch]:
+        if isinstance(made, UserError):
+            raise made
+        return made.open(self.device) if isinstance(made, Parcel) else made
 
+    def _made_in_workers(self, steps: Sequence[int], workers: int, start_method: str | None) -> Iterator[Any]:
         loader = DataLoader(
             self,
             batch_size=None,
@@ -100,18 +105,17 @@ class Stream(Dataset[Parcel[AnyBatch] | UserError], Generic[Loaded, AnyBatch], A
             multiprocessing_context=start_method,
             generator=torch.Generator(),  # leaves the generator that dropout uses alone
         )
-        return map(opened, loader)
+        return iter(loader)
 
-    def _made_in_thread(self, steps: Sequence[int]) -> Iterator[AnyBatch]:
-        def make(step: int) -> AnyBatch:
-            # On a CPU too: a parcel aligns every tensor alike in every run, and the order of sums can depend on that.
-            parcel = Parcel.of(self.batch(step))
-            if self.device.type == "cuda":
+    def _made_in_thread(self, steps: Sequence[int]) -> Iterator[Any]:
+        def make(step: int) -> Any:
+            made = self[step]
+            if self.device.type == "cuda" and isinstance(made, Parcel):
                 torch.cuda.set_device(self.device)  # each thread has its own
-                parcel = parcel.pin_memory()
-            return parcel.open(self.device)
+                return made.pin_memory()
+            return made
 
-        def in_order() -> Iterator[AnyBatch]:
+        def in_order() -> Iterator[Any]:
             try:
                 while ahead:
                     batch = ahead.popleft().result()

@@ -1,6 +1,5 @@
 """`train`: find the data and the run, and do whatever of it is left."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -8,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from ..pipeline.corpus import REFER
+from ..pipeline.digests import FileDigests, fingerprint
 from ..pipeline.errors import UserError, listing
-from ..pipeline.files import FileDigests, fingerprint, read_manifest, remove_partials, write_manifest
+from ..pipeline.files import remove_partials
+from ..pipeline.manifests import read_manifest, write_manifest
 from ..pipeline.progress import log
 from ..pipeline.tables import Refs
 from ..pipeline.workspace import Workspace, as_list, locked
-from .base_recipe import load_among
+from .base_recipe import BaseRecipe, load_among
+from .checkpoints import checksum_of, load_if_whole
 from .data import Data
 from .ranks import Ranks
 from .runs import Run
@@ -72,11 +74,19 @@ def train(
     data.require("train")
     with FileDigests(workspace.root / "digests.json") as digests:
         excluded = excluded_images(workspace, as_list(exclude_images), digests)
-        if run and Run.named(workspace, run).last.exists():  # it no longer needs what it started from
-            parent, start = None, Run.named(workspace, run).manifest()["start_digest"]
-        else:
-            parent = Run.find(workspace, chosen.init) if chosen.init else None
-            start = digests.of_model(str(parent.best) if parent else chosen.encoder)
+    resumed = Run.named(workspace, run) if run else None
+    if resumed and not resumed.exists() and any(resumed.folder.glob("*.safetensors")):
+        raise UserError(f"{resumed.folder} holds weights but no run.json. Restore that, or give another --run.")
+    # A run that has begun seldom needs what it started from, which may be gone.
+    has_begun = resumed and resumed.last.exists()
+    start = resumed.manifest()["start_digest"] if resumed and has_begun else _start_of(workspace, chosen)[1]
+
+    def find_parent() -> Run | None:
+        parent, digest = _start_of(workspace, chosen)
+        if digest != start:
+            raise UserError(f"The run must begin again, and {chosen.init or chosen.encoder} has changed. Put it back.")
+        return parent
+
     origin = {
         "task": task,
         "recipe": chosen.as_dict(),
@@ -91,7 +101,7 @@ def train(
     with locked(target.folder) if ranks.leads else nullcontext():
         if target.exists():
             _check_same_run(target, origin)
-        if target.result.exists():
+        if target.result.exists() and load_if_whole(target.best):
             log.info("The run %s has already finished.", target.name)
             target.mark_latest()
             return TrainingResult(target.name, str(target.folder), **read_manifest(target.result))
@@ -104,7 +114,7 @@ def train(
             remove_partials(target.folder)
         common = data, Hardware.choose(device, precision), ranks, workers
         session = ReferSession(*common) if task == REFER else OscarSession(task, *common)
-        origin["command"] = _command(target, task, data, also, as_list(exclude_images), precision)
+        origin["options"] = _options(task, data, also, as_list(exclude_images), precision)
         origin["corpus_inputs"] = data.corpus.inputs
         origin["trained_on"] = data.sources()
         selection = Selection.of(data, first_refs, excluded, getattr(chosen, "self_critical", False))
@@ -112,7 +122,7 @@ def train(
             log.info(selection.summary())
         elif excluded:
             log.info("None of the %s excluded images is in the split train.", f"{len(excluded):,}")
-        standing, parameters = session.train(target, chosen, selection, origin, parent, checkpoint_every)
+        standing, parameters = session.train(target, chosen, selection, origin, find_parent, checkpoint_every)
         figures: dict[str, Any] = {
             "parameters": parameters,
             "steps": standing.step,
@@ -125,21 +135,28 @@ def train(
             "left_out": selection.left_out,
         }
         if ranks.leads:
+            target.previous.unlink(missing_ok=True)
             write_manifest(target.result, figures)
             target.mark_latest()
     return TrainingResult(target.name, str(target.folder), **figures)
 
 
-def _command(
-    run: Run, task: str, data: Data, also: Sequence[str | Path], exclude_images: list[str], precision: str
-) -> str:
-    """One that carries on with the run."""
-    words = ["vlg", "train", "--run", run.name, "--recipe", str(run.folder / "recipe.yaml")]
+def _start_of(workspace: Workspace, recipe: BaseRecipe) -> tuple[Run | None, str]:
+    """The run that the recipe starts from, if any, and what identifies the starting weights."""
+    if recipe.init:
+        (parent := Run.find(workspace, recipe.init)).require_best()
+        return parent, checksum_of(parent.best, parent.mend())
+    with FileDigests(workspace.root / "digests.json") as digests:
+        return None, digests.of_model(recipe.encoder)
+
+
+def _options(task: str, data: Data, also: Sequence[str | Path], exclude_images: list[str], precision: str) -> list[str]:
+    """Those that, beside its name and recipe, carry on with the run."""
     options = [("--regions", data.regions.name), *(("--edges", edges.name) for edges in data.edge_sets)]
     options += [("--exclude-images", str(Path(given).expanduser().absolute())) for given in exclude_images]
     options += [("--task", task), *(("--also", str(Workspace(other).root)) for other in also)]
     options += [("--precision", precision)] * (precision != "auto")
-    return shlex.join(words + [word for option in options for word in option])
+    return [word for option in options for word in option]
 
 
 def _check_same_run(run: Run, origin: dict[str, Any]) -> None:

@@ -1,20 +1,15 @@
 """Models in and out of safetensors files."""
 
-import json
-import os
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
 from safetensors.torch import save_file
-from tokenizers import Tokenizer
 from torch import Tensor
 
 from ..pipeline.errors import blame
-from ..pipeline.files import atomically
+from . import checkpoints
 from .oscar.architecture import OscarArchitecture
 from .oscar.network import OscarModel
 from .refer.architecture import Architecture
@@ -25,28 +20,12 @@ Weights = dict[str, Tensor]
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
-    with atomically(path) as partial, blame(f"Cannot write {path}"):
-        contiguous = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        save_file(contiguous, partial, {"vlg": json.dumps(notes), "crc32": _checksum(contiguous, json.dumps(notes))})
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())  # else a power cut could leave a hollow file in place of the last good one
+    checkpoints.save(save_file, path, {name: own.detach().cpu().contiguous() for name, own in tensors.items()}, notes)
 
 
-def load_tensors(path: Path) -> tuple[Weights, dict[str, Any]]:
-    mend = "Restore it, or delete its folder to train the run afresh."
-    with blame(f"Cannot read the checkpoint {path}", mend), safe_open(path, "pt") as file:
-        names = file.keys()
-        tensors, notes = {name: file.get_tensor(name).clone() for name in names}, file.metadata()
-        if _checksum(tensors, notes["vlg"]) != notes["crc32"]:
-            raise ValueError("it fails its checksum")
-        return tensors, json.loads(notes["vlg"])
-
-
-def _checksum(tensors: Weights, notes: str) -> str:
-    total = zlib.crc32(notes.encode())
-    for name in sorted(tensors):
-        total = zlib.crc32(tensors[name].detach().reshape(-1).numpy().data, total)
-    return f"{total:08x}"
+def as_tensors(arrays: checkpoints.Arrays) -> Weights:
+    """It empties `arrays`. The copies are aligned as torch aligns them, which the order of sums can depend on."""
+    return {name: torch.from_numpy(arrays.pop(name)).clone() for name in list(arrays)}
 
 
 def empty_model(architecture: Architecture | OscarArchitecture) -> Any:
@@ -65,9 +44,4 @@ def model_around(architecture: Architecture | OscarArchitecture, weights: Weight
 def load_best(run: Run) -> Any:
     run.require_best()
     with blame(f"{run.best} does not fit its run.json"):
-        return model_around(run.architecture(), load_tensors(run.best)[0])
-
-
-def read_tokenizer(run: Run) -> str:
-    with blame(f"Cannot read {run.tokenizer}"):
-        return Tokenizer.from_file(str(run.tokenizer)).to_str()
+        return model_around(run.architecture(), as_tensors(checkpoints.load(run.best, run.mend())[0]))

@@ -1,18 +1,17 @@
 """Bring a shard set up to date: keep the shards whose inputs are unchanged, and make the rest."""
 
-import json
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .files import remove, remove_partials, write_manifest
+from .files import append_text, remove, remove_partials, writing
+from .manifests import seal, unseal, write_manifest
 from .progress import progress
 from .runner import Runner
-from .shards import MANIFEST, Shard, ShardSet, checksum
+from .shards import MANIFEST, Shard, ShardSet, checksum, doubted
 from .tables import Arrays, Table
 from .workspace import Workspace
 
@@ -56,32 +55,33 @@ def build(plan: Plan, runner: Runner) -> tuple[ShardSet, int]:
     previous = ShardSet.open(plan.workdir, plan.folder)
     recorded = [*(previous.shards if previous else []), *_read_journal(plan)]
     jobs = {job.inputs: job for job in plan.jobs}
-    intact = _intact([shard for shard in recorded if shard.inputs in jobs and plan.accepts(shard)])
+    intact = _intact([shard for shard in recorded if shard.inputs in jobs and plan.accepts(shard)], path)
     reusable = {shard.inputs: shard for shard in reversed(intact)}  # the manifest's before the journal's
     finished = {shard.inputs: shard for shard in reversed(intact) if shard.store_kind == plan.store_kind}
 
     missing = [job for job in jobs.values() if job.inputs not in finished]
     if missing:
+        remove_partials(path)  # they may be what filled the disk
         attempt, tasks = uuid.uuid4().hex[:6], []
         for job in missing:
             blank = Shard(plan.workdir, plan.folder, f"{job.inputs}-{attempt}", job.inputs, plan.store_kind, {}, {})
             tasks.append(partial(_write, blank, reusable.get(job.inputs) or job.make))
-        path.mkdir(parents=True, exist_ok=True)
+        with writing(path):
+            path.mkdir(parents=True, exist_ok=True)
         with progress(plan.folder, sum(job.size for job in missing), plan.unit) as advance:
 
             def record(shard: Shard) -> None:
                 finished[shard.inputs] = shard
-                with (path / JOURNAL).open("a", encoding="utf-8") as journal:
-                    journal.write("\n" + json.dumps(shard.receipt()))
+                append_text(path / JOURNAL, "\n" + seal(shard.receipt()))
                 advance(jobs[shard.inputs].size)
 
             runner.run(tasks, record)
 
     shards = [finished[job.inputs] for job in plan.jobs]
     result = ShardSet(plan.workdir, plan.folder, plan.settings, plan.inputs, shards)
-    if previous is None or result.manifest() != previous.manifest():
-        write_manifest(path / MANIFEST, result.manifest())
-    (path / JOURNAL).unlink(missing_ok=True)
+    write_manifest(path / MANIFEST, result.manifest())
+    for file in (path / JOURNAL, *doubted(path).values()):
+        file.unlink(missing_ok=True)
     _remove_unused(result)
     return result, sum(job.size for job in missing if job.inputs not in reusable)
 
@@ -99,20 +99,18 @@ def _remove_unused(current: ShardSet) -> None:
 
 def _read_journal(plan: Plan) -> list[Shard]:
     journal = plan.workdir / plan.folder / JOURNAL
-    shards = []
-    for line in journal.read_bytes().splitlines() if journal.exists() else []:
-        with suppress(ValueError):  # a line cut short by a kill: that shard is made again
-            shards.append(Shard(plan.workdir, plan.folder, **json.loads(line)))
-    return shards
+    # A line that a kill cut short is passed over, and its shard is made again.
+    receipts = (unseal(line, journal) for line in journal.read_bytes().splitlines()) if journal.exists() else ()
+    return [Shard(plan.workdir, plan.folder, **receipt) for receipt in receipts if receipt]
 
 
-def _intact(shards: list[Shard]) -> list[Shard]:
+def _intact(shards: list[Shard], folder: Path) -> list[Shard]:
     """Those with unchanged sizes and times, or failing that (a copied workspace) with good checksums."""
-    intact = []
+    intact, marked = [], doubted(folder)
     for store in {shard.store_kind: shard.store for shard in shards}.values():
         stored = [shard for shard in shards if shard.store == store]
         for shard, stamp in zip(stored, store.stamps([shard.name for shard in stored]), strict=True):
-            if stamp and (stamp == shard.stamp or shard.is_readable()):
+            if stamp and ((stamp == shard.stamp and shard.name not in marked) or shard.is_readable()):
                 intact.append(replace(shard, stamp=stamp))
     return intact
 

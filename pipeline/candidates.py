@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
 from .boxes import IOU_THRESHOLD, iou
 from .corpus import UNNAMED
-from .files import fingerprint, read_manifest, write_manifest
+from .digests import fingerprint
+from .manifests import cached
 from .ragged import Ragged, offsets_of
 from .shards import ShardSet
 from .tables import Boxes, Names, Targets, Words, number_strings
@@ -47,10 +49,11 @@ def with_whole_images(objects: Boxes, names: Names) -> tuple[Boxes, Names]:
 def coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Coverage]:
     """By split. It takes a pass over the boxes, so it is kept beside the regions."""
     path = regions.workdir / regions.folder / "coverage.json"
-    inputs = fingerprint(corpus.inputs, regions.digest(Boxes), list(Coverage.__annotations__))
-    if path.exists() and (saved := read_manifest(path))["inputs"] == inputs:
-        return {split: Coverage(**figures) for split, figures in saved["splits"].items()}
+    splits = cached(path, fingerprint(corpus.inputs, regions.digest(Boxes)), lambda: _coverage(corpus, regions))
+    return {split: Coverage(**figures) for split, figures in splits.items()}
 
+
+def _coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Any]:
     totals = defaultdict(lambda: np.zeros(3))
     for corpus_shard, region_shard in zip(corpus.shards, regions.shards, strict=True):
         if not corpus_shard.facts["splits"]:
@@ -61,12 +64,10 @@ def coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Coverage]:
         for split in corpus_shard.facts["splits"]:
             own = shares[targets.rows_of(split, corpus_shard.facts["splits"])]
             totals[split] += np.array([len(own), np.count_nonzero(own), own.sum()])
-    splits = {
-        split: Coverage(int(count), percent(covered / count), percent(lucky / count), int(count - covered))
+    return {
+        split: asdict(Coverage(int(count), percent(covered / count), percent(lucky / count), int(count - covered)))
         for split, (count, covered, lucky) in sorted(totals.items())
     }
-    write_manifest(path, {"inputs": inputs, "splits": {split: asdict(own) for split, own in splits.items()}})
-    return splits
 
 
 def percent(fraction: float) -> float:

@@ -1,5 +1,6 @@
 """The one form that every reader produces."""
 
+import reprlib
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,8 @@ from .boxes import clip
 UNNAMED = ""  # the name of a box with no usable category, and of the whole image
 UNSPLIT = ""  # the split of an example whose dataset has none
 MAX_BOXES_PER_IMAGE = 1000  # COCO's fullest picture has 93
+MAX_CHARACTERS = 10_000  # in a sentence, a name or an id
+MAX_WORDS = 250  # in a sentence; RefCOCOg's longest has under 50
 UNKNOWN_SIZE = 1, 1  # of an image that neither its dataset nor a picture gives one for, so that boxes are fractions
 REFER = "refer"
 CAPTION_TASKS = "caption", "retrieval", "pretrain"
@@ -104,7 +107,8 @@ def tidy_boxes(corners: np.ndarray, names: list[str], width: float, height: floa
     """An image's [K, 4] boxes inside its picture, with what was imperfect counted."""
     if len(corners) > MAX_BOXES_PER_IMAGE:
         raise ValueError(f"it has {len(corners):,} boxes, and the limit is {MAX_BOXES_PER_IMAGE:,}")
-    checked_text("".join(names))
+    for name in set(names):
+        checked_text(name)
     clipped = clip(corners, width, height)
     # x + w is rounded in the file, so a box that ends on the border can pass it by a hair.
     untidy["boxes clipped to their picture"] += int((abs(clipped - corners) > 0.011).any(axis=1).sum())
@@ -115,6 +119,15 @@ def tidy_boxes(corners: np.ndarray, names: list[str], width: float, height: floa
 
 def checked_text(text: object) -> str:
     if not isinstance(text, str):
-        raise ValueError(f"it has {text!r} where text belongs")
+        raise ValueError(f"it has {reprlib.repr(text)} where text belongs")
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"{reprlib.repr(text)} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}")
     text.encode()  # fails on half a surrogate pair
     return text
+
+
+def text_id(value: object) -> str:
+    """Real files mix 42, "42" and, after a spreadsheet, 42.0."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value) if value is None or isinstance(value, int | float) else checked_text(value)

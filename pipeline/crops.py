@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .building import Contents, Job, Plan, build
-from .files import FileDigests, fingerprint
+from .digests import FileDigests, fingerprint
 from .origins import picture_places
 from .pictures import Album, find_pictures, naming_bad_pictures
 from .runner import Runner

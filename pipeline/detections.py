@@ -12,8 +12,8 @@ import numpy as np
 from . import boxes
 from .building import Contents, Job, Plan, build
 from .corpus import UNKNOWN_SIZE, UNNAMED, Objects
+from .digests import FileDigests, fingerprint
 from .errors import UserError
-from .files import FileDigests, fingerprint
 from .hub import short_name
 from .ingest import images_of
 from .pictures import Album

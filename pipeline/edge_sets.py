@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from .digests import fingerprint
 from .edge_types import EDGE_TYPES, edge_type
 from .errors import UserError
-from .files import fingerprint
 from .region_sets import candidates_label
 from .shards import ShardSet
 from .tables import Boxes, Names, Table, Words

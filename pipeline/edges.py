@@ -9,10 +9,10 @@ import numpy as np
 
 from .building import Contents, Job, Plan, build
 from .crops import update_crops
+from .digests import fingerprint
 from .edge_sets import edge_inputs, tables_read
 from .edge_types import Ingredients, edge_type
 from .errors import UserError
-from .files import fingerprint
 from .region_sets import candidates_label, open_candidates
 from .runner import Runner, shared_model
 from .shards import Shard

@@ -9,16 +9,18 @@ class UserError(Exception):
 
 
 @contextmanager
-def blame(problem: str, mend: str = "") -> Iterator[None]:
+def blame(problem: str, mend: str = "", kind: type[UserError] = UserError) -> Iterator[None]:
     """Report whatever a library raises over a user's file or model name as a `UserError` about `problem`."""
     try:
         yield
     except (UserError, MemoryError):
         raise
+    except RecursionError:
+        raise kind(f"{problem}: it is nested hundreds of levels deep, or more. {mend}".strip()) from None
     except Exception as error:
         lines = str(error).strip().splitlines()
         cause = f"no {error} entry" if isinstance(error, KeyError) else lines[0] if lines else type(error).__name__
-        raise UserError(f"{problem}: {cause.rstrip('.')}. {mend}".strip()) from error
+        raise kind(f"{problem}: {cause.rstrip('.')}. {mend}".strip()) from error
 
 
 def listing(items: Sequence[str], limit: int = 20) -> str:

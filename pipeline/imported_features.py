@@ -10,8 +10,8 @@ import numpy as np
 from .building import Contents, Job
 from .candidates import with_whole_images
 from .corpus import UNNAMED
+from .digests import FileDigests, fingerprint
 from .errors import UserError, listing
-from .files import FileDigests, fingerprint
 from .ingest import images_of
 from .pictures import image_finder
 from .progress import log

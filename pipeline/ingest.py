@@ -1,6 +1,7 @@
 """Read a dataset into the workspace's corpus shards."""
 
 import gc
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from .building import Contents, Job, Plan, build
-from .corpus import REFER, Image, Source
-from .errors import UserError
-from .files import FileDigests, fingerprint
+from .corpus import MAX_WORDS, REFER, Image, Source
+from .digests import FileDigests, fingerprint
+from .errors import UserError, listing
 from .pictures import find_album, image_key
 from .progress import log
 from .ragged import Ragged
@@ -25,7 +26,8 @@ from .words import split_words
 from .workspace import CORPUS, Workspace
 
 IMAGES_PER_SHARD = 256
-MAX_WORDS = 250  # per sentence; RefCOCOg's longest has under 50
+PAIRS_PER_SHARD = 2**22  # of nodes, which edges join. 256 of RefCOCO's images have a quarter of this
+USUAL_TOKENS = 10
 
 
 def ingest(
@@ -45,16 +47,19 @@ def ingest(
         # A corpus that nothing was built on, say after a wrong --images, is not worth defending.
         if previous and previous.inputs != inputs and any(workspace.root.glob("regions/*/*")):
             _check_same_dataset(workspace, previous, source, corpus.images)
+        if REFER in source.tasks:
+            blanks = sum(not example.text.strip() for image in corpus.images for example in image.examples)
+            corpus.untidy["blank sentences, kept"] = blanks
         is_unsplit = assign_splits(corpus.images, previous)
         jobs = [
             Job(fingerprint(inputs, [image.id for image in images]), partial(_contents, images, source), len(images))
-            for images in _group(corpus.images, previous, images_per_shard)
+            for images in _group(corpus.images, previous, images_per_shard, REFER in source.tasks)
         ]
         settings = {
             "dataset": source.name,
             "format": source.format,
             "tasks": list(source.tasks),
-            "untidy": dict(corpus.untidy),
+            "untidy": dict(+corpus.untidy),
             "categories": corpus.categories,
             "split_by_vlg": is_unsplit,
         }
@@ -115,7 +120,7 @@ def _check_same_dataset(workspace: Workspace, previous: ShardSet, source: Source
         log.info("Images that are no longer in the dataset leave the workspace: %s.", f"{len(dropped):,}")
 
 
-def _group(images: list[Image], previous: ShardSet | None, images_per_shard: int) -> list[list[Image]]:
+def _group(images: list[Image], previous: ShardSet | None, images_per_shard: int, has_edges: bool) -> list[list[Image]]:
     """Images stay in the shard that they had, so that nothing is extracted twice. New ones get new shards."""
     unplaced, followers = {image.id: image for image in images if not image.follows}, defaultdict(list)
     for image in images:
@@ -130,7 +135,8 @@ def _group(images: list[Image], previous: ShardSet | None, images_per_shard: int
     for image in sorted(unplaced.values(), key=lambda image: fingerprint(image.id)):
         by_splits[tuple(sorted({example.split for example in image.examples}))].append(image)
     for _, alike in sorted(by_splits.items()):
-        count = -(-len(alike) // images_per_shard)
+        pairs = sum((len(image.boxes) + USUAL_TOKENS) ** 2 * len(image.examples) for image in alike) * has_edges
+        count = min(math.ceil(max(len(alike) / images_per_shard, pairs / PAIRS_PER_SHARD)), len(alike))
         groups += [alike[start::count] for start in range(count)]
     return [[own for image in group for own in (image, *followers[image.id])] for group in groups if group]
 
@@ -140,7 +146,10 @@ def _contents(images: list[Image], source: Source) -> Contents:
     words, word_ids = number_strings(split_words(example.text) for example in examples)
     for example, length in zip(examples, word_ids.lengths.tolist(), strict=True):
         if length > MAX_WORDS:
-            raise UserError(f"Sentence {example.id} has {length:,} words, and the limit is {MAX_WORDS}. Shorten it.")
+            raise UserError(
+                f"Sentence {example.id} has {length:,} words, and the limit is {MAX_WORDS}. "
+                f"Shorten it in {listing([file.name for file in source.annotations], 3)}."
+            )
     splits = Counter(example.split for example in examples)
     split_ids = {split: number for number, split in enumerate(splits)}
     tables = [

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .corpus import Source
+from .digests import FileDigests
 from .errors import UserError
-from .files import FileDigests, read_manifest, write_manifest
+from .manifests import has_manifest, read_manifest, write_manifest
 from .pictures import Album
 from .shards import ShardSet
 from .workspace import CORPUS, Workspace
@@ -28,7 +29,7 @@ def _find(workspace: Workspace, pin: list[str]) -> Path | None:
 def remember_dataset(workspace: Workspace, source: Source, album: Album | None, digests: FileDigests) -> None:
     """With no `album`, pictures were not needed, and any that were found before are not forgotten."""
     path = workspace.root / CORPUS / ORIGIN
-    before = read_manifest(path)["pictures"] if path.exists() and not album else []
+    before = read_manifest(path)["pictures"] if has_manifest(path) and not album else []
     places = [_pin(workspace, place) for place in ([album.path] if album else source.picture_folders)]
     pictures = before + [place for place in places if place not in before]
     write_manifest(path, {"files": _pinned(workspace, source.files, digests), "pictures": pictures})
@@ -55,7 +56,7 @@ def picture_places(workspace: Workspace, images: str | Path | None) -> list[Path
     if images:
         return [Path(images).expanduser()]
     path = workspace.root / CORPUS / ORIGIN
-    pins = read_manifest(path)["pictures"] if path.exists() else []
+    pins = read_manifest(path)["pictures"] if has_manifest(path) else []
     if not (places := [place for pin in pins if (place := _find(workspace, pin))]):
         raise UserError("The pictures are no longer where they were. Give their folder with --images.")
     return places
@@ -64,13 +65,13 @@ def picture_places(workspace: Workspace, images: str | Path | None) -> list[Path
 def command_of(regions: ShardSet) -> str:
     """The `extract-rois` that made the set, and that brings it up to date."""
     path = regions.workdir / regions.folder / ORIGIN
-    return read_manifest(path)["command"] if path.exists() else "vlg extract-rois DATA"
+    return read_manifest(path)["command"] if has_manifest(path) else "vlg extract-rois DATA"
 
 
 def edited_since(workspace: Workspace, regions: ShardSet, digests: FileDigests) -> list[str]:
     """The annotation files and pictures that have changed since the set was made. Absent ones have not."""
     paths = [workspace.root / folder / ORIGIN for folder in (CORPUS, regions.folder)]
-    if not all(path.exists() for path in paths):
+    if not all(map(has_manifest, paths)):
         return []
     dataset, own = map(read_manifest, paths)
     files = ((_find(workspace, pin), digest) for pin, digest in (*dataset["files"], *own["files"]))

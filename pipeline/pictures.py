@@ -13,8 +13,8 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
+from .digests import FileDigests, fingerprint
 from .errors import UserError, blame, listing
-from .files import FileDigests, fingerprint
 from .progress import log
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ COCO_FOLDERS = (
     "train2017.zip",
 )
 
-_ESCAPES = re.compile(r"^([A-Za-z]:)?[/\\]|(^|[/\\])\.\.[/\\]")  # an absolute path, or a step up
+_ESCAPES = re.compile(r"^[A-Za-z]:|^[/\\]|(^|[/\\])\.\.[/\\]")  # a drive, an absolute path, or a step up
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+201[45]_)?(\d{12})\.jpg", re.IGNORECASE)
 _NLVR2_NAME = re.compile(r"\w+-\d+-\d+-img[01]\.png")
 
@@ -89,7 +89,7 @@ class Album:
         for spelling in _spellings(file_name):
             try:
                 return digests.of_file(f"{self.path}{os.sep}{spelling}")
-            except OSError:
+            except (OSError, ValueError):  # the latter for a name that no file can have
                 continue
         return None
 
@@ -228,7 +228,7 @@ def upright_rgb(stored: "Image", annotated_size: Sequence[float] = ()) -> "Image
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     if picture.has_transparency_data:  # else whatever colours hide under the clear pixels would show
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert("RGB")
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 @contextmanager
@@ -237,6 +237,8 @@ def _opened(file: IO[bytes] | Path) -> Iterator["Image"]:
 
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or MAX_PIXELS, MAX_PIXELS)
     with Image.open(file) as stored:
+        if stored.format == "EPS":
+            raise ValueError("it is a PostScript program, which vlg never runs")
         if stored.width * stored.height > MAX_PIXELS:
             raise ValueError(f"it has {stored.width:,} x {stored.height:,} pixels, and the limit is {MAX_PIXELS:,}")
         yield stored

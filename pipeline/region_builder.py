@@ -11,7 +11,7 @@ import numpy as np
 from .building import Contents, Job, Plan, build
 from .candidates import with_whole_images
 from .detections import DEFAULT_DETECTOR, DetectorSettings, detect, import_detections
-from .files import FileDigests, fingerprint
+from .digests import FileDigests, fingerprint
 from .hub import model_name, short_name
 from .imported_features import ImportedFeatures
 from .pictures import Album

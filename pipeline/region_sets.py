@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .digests import FileDigests, fingerprint
 from .errors import UserError, listing
-from .files import FileDigests, fingerprint
 from .hub import short_name
 from .ingest import is_refer
 from .origins import command_of, edited_since

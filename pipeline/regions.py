@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .candidates import Coverage, coverage
+from .digests import FileDigests
 from .errors import UserError
-from .files import FileDigests
 from .hub import model_name
 from .ingest import IMAGES_PER_SHARD, ingest, is_refer, split_sizes
 from .origins import remember_dataset, remember_regions

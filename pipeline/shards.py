@@ -1,18 +1,21 @@
 """Finished shards and the sets they form. A read verifies checksums."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from .digests import DIGEST_LENGTH, fingerprint
 from .errors import UserError, blame
-from .files import DIGEST_LENGTH, fingerprint, read_manifest
+from .manifests import has_manifest, read_manifest
 from .store import Store, open_store
 from .tables import Arrays, Table
 
 MANIFEST = "manifest.json"
+DOUBTED = ".doubted"  # the ending of an empty file that marks a shard which failed to be read
 COMMANDS = {
     "corpus": "vlg extract-rois",
     "detections": "vlg extract-rois",
@@ -59,21 +62,29 @@ class Shard:
         return table.from_arrays(self.read_arrays(table.array_names()))
 
     def read_arrays(self, names: list[str]) -> Arrays:
-        command = COMMANDS[self.folder.partition("/")[0]]
-        mend = f"Repeat the `{command}` command that made it; if that does not mend it, delete it first."
+        """A disk that decays changes no size or time, so a failure is noted for the rerun to see."""
+        try:
+            return self._checked(names)
+        except UserError:
+            with suppress(OSError):
+                (self.workdir / self.folder / f"{self.name}{DOUBTED}").touch()
+            raise
+
+    def is_readable(self) -> bool:
+        try:
+            self._checked(list(self.checksums))
+        except UserError:
+            return False
+        return True
+
+    def _checked(self, names: list[str]) -> Arrays:
+        mend = f"Repeat the `{COMMANDS[self.folder.partition('/')[0]]}` command that made it, which mends only this."
         with blame(f"Cannot read the shard {self.store.locate(self.name)}", mend):
             arrays = self.store.read(self.name, names)
             for name, array in arrays.items():
                 if checksum(array) != self.checksums[name]:
                     raise ValueError(f"`{name}` fails its checksum")
         return arrays
-
-    def is_readable(self) -> bool:
-        try:
-            self.read_arrays(list(self.checksums))
-        except UserError:
-            return False
-        return True
 
     def digest(self, *tables: type[Table]) -> str:
         """A fingerprint of these tables' contents, or of the whole shard, taken from the receipt alone."""
@@ -96,7 +107,7 @@ class ShardSet:
     @classmethod
     def open(cls, workdir: Path, folder: str) -> "ShardSet | None":
         path = workdir / folder / MANIFEST
-        if not path.exists():
+        if not has_manifest(path):
             return None
         manifest = read_manifest(path)
         shards = [Shard(workdir, folder, **receipt) for receipt in manifest["shards"]]
@@ -129,4 +140,9 @@ class ShardSet:
     def is_untouched(self) -> bool:
         """Whether every shard still has the size and time on its receipt."""
         stamps = self.shards[0].store.stamps([shard.name for shard in self.shards])
-        return stamps == [shard.stamp for shard in self.shards]
+        return stamps == [shard.stamp for shard in self.shards] and not doubted(self.workdir / self.folder)
+
+
+def doubted(folder: Path) -> dict[str, Path]:
+    """The marks in a set's folder, by their shards' names."""
+    return {mark.stem: mark for mark in folder.glob(f"*{DOUBTED}")}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .corpus import UNSPLIT, Image
-from .files import DIGEST_LENGTH, fingerprint
+from .digests import DIGEST_LENGTH, fingerprint
 from .shards import Shard, ShardSet
 from .tables import Targets, Words
 
@@ -33,8 +33,11 @@ def assign_splits(images: list[Image], previous: ShardSet | None) -> bool:
 
 def _splits_in(shard: Shard) -> Iterator[tuple[str, str]]:
     ids, splits = shard.facts["image_ids"], list(shard.facts["splits"])
-    for image, split in zip(shard.read(Words).example_images, shard.read(Targets).split_ids, strict=True):
-        yield ids[image], splits[split]
+    if len(splits) == 1:  # as is usual, so a damaged shard can be made again as it was
+        yield from ((image_id, splits[0]) for image_id in ids)
+    elif shard.is_readable():
+        for image, split in zip(shard.read(Words).example_images, shard.read(Targets).split_ids, strict=True):
+            yield ids[image], splits[split]
 
 
 def _split_at(draw: float) -> str:

@@ -1,5 +1,6 @@
 """Named arrays in and out of HDF5 files, Zarr folders and Zarr in an object store."""
 
+import io
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -10,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from .digests import fingerprint
 from .errors import UserError, blame
-from .files import atomically, fingerprint
+from .files import atomically
 from .tables import Arrays
 
 DEFAULT_STORE = "hdf5"
@@ -72,14 +74,17 @@ class Hdf5Store(_LocalStore):
     def write(self, shard: str, arrays: Arrays) -> None:
         import h5py
 
-        # HDF5's own locks fail on some network file systems, and a shard is never changed in place.
-        with atomically(Path(self.locate(shard))) as partial, h5py.File(partial, "w", locking=False) as file:
+        # In memory, as HDF5 cannot close a file on a full disk. From version 1.10, it checksums its own records.
+        with h5py.File(image := io.BytesIO(), "w", libver=("v110", "v110")) as file:
             for name, array in arrays.items():
                 file.create_dataset(name, data=array)
+        with atomically(Path(self.locate(shard))) as partial:
+            partial.write_bytes(image.getbuffer())
 
     def read(self, shard: str, names: Iterable[str]) -> Arrays:
         import h5py
 
+        # HDF5's own locks fail on some network file systems, and a shard is never changed in place.
         with h5py.File(self.locate(shard), "r", locking=False) as file:
             return {name: np.asarray(file[name]) for name in names}
 

@@ -12,9 +12,10 @@ import numpy as np
 from .building import Contents, Job, Plan, build
 from .candidates import percent
 from .corpus import UNNAMED
+from .digests import FileDigests, fingerprint
 from .errors import UserError, listing
-from .files import FileDigests, fingerprint, read_manifest, write_manifest
 from .hub import model_name, short_name
+from .manifests import cached
 from .ragged import Ragged
 from .region_sets import open_candidates
 from .runner import Runner
@@ -112,13 +113,14 @@ def update_vectors(
 
 def count_strings(corpus: ShardSet, regions: ShardSet) -> tuple[dict[str, int], dict[str, int]]:
     """How often each word and each name occurs. It takes a pass over the shards, so it is kept with the regions."""
-    path = regions.workdir / regions.folder / "strings.json"
-    inputs = fingerprint(corpus.digest(Words), regions.digest(Names))
-    if not path.exists() or (saved := read_manifest(path))["inputs"] != inputs:
+
+    def count() -> dict[str, Counter[str]]:
         words = _tally((table.words, table.word_ids) for table in (shard.read(Words) for shard in corpus.shards))
         names = _tally((table.names, table.name_ids) for table in (shard.read(Names) for shard in regions.shards))
-        saved = {"inputs": inputs, "words": words, "names": names}
-        write_manifest(path, saved)
+        return {"words": words, "names": names}
+
+    path = regions.workdir / regions.folder / "strings.json"
+    saved = cached(path, fingerprint(corpus.digest(Words), regions.digest(Names)), count)
     return saved["words"], saved["names"]
 
 

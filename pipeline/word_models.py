@@ -13,9 +13,11 @@ import numpy as np
 
 from .errors import UserError, blame
 from .hub import loading
+from .progress import log
 from .runner import shared_model
 from .words import simple_words
 
+CLIP_TOKENS = 77
 GLOVE_DOWNLOADS = "glove-wiki-gigaword-", "glove-twitter-"  # gensim-data's names start with these
 
 
@@ -29,6 +31,12 @@ class WordModel:
 def sentence_vectors(model: WordModel, strings: list[str]) -> np.ndarray:
     """CLIP's text tower, or any other sentence-transformers model. Always float32: a cache must not vary."""
     with shared_model(_load_sentence_model, model) as network:
+        # No string has more tokens than bytes. CLIP reads 77, with its two markers.
+        tokenizer, limit = network.tokenizer, network.max_seq_length or CLIP_TOKENS
+        tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # CLIP's is inside its processor
+        long = [text for text in strings if len(text.encode()) + 2 > limit]
+        if cut := sum(len(tokenizer.encode(text)) > limit for text in long):
+            log.warning("Words and names that are cut to the %d tokens that %s reads: %d.", limit, model.name, cut)
         return network.encode(strings, batch_size=256, show_progress_bar=False).astype(np.float32)
 
 

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from .digests import FileDigests, fingerprint
 from .errors import UserError, listing
-from .files import FileDigests, fingerprint
+from .files import writing
 from .progress import log
-from .shards import MANIFEST, ShardSet
+from .shards import ShardSet
 
 CORPUS = "corpus"
 LOCK = ".lock"
@@ -32,7 +33,7 @@ class Workspace:
 
     def sets(self, kind: str) -> list[ShardSet]:
         """The finished sets of "regions", "vectors" or "edges"."""
-        folders = sorted(manifest.parent.name for manifest in (self.root / kind).glob(f"*/{MANIFEST}"))
+        folders = sorted(folder.name for folder in (self.root / kind).glob("*/"))
         return [found for folder in folders if (found := ShardSet.open(self.root, f"{kind}/{folder}"))]
 
     def folder_for(self, kind: str, label: str, settings: dict[str, Any], model_digest: str) -> str:
@@ -60,21 +61,25 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """Refuse to go on, or wait, if another process is writing to `folder`. The lock dies with its process."""
     from filelock import FileLock, Timeout
 
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / LOCK, timeout=-1 if wait else 0.1).acquire()  # long enough for `is_training` to let go
-    except Timeout:
-        raise UserError(f"Another vlg command is writing to {folder}. Try again when it has finished.") from None
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(folder / LOCK, timeout=-1 if wait else 0.5).acquire()  # `is_locked` lets go sooner
+        except Timeout:
+            raise UserError(f"Another vlg command is writing to {folder}. Try again when it has finished.") from None
     with held:
         yield
 
 
 def is_locked(folder: Path) -> bool:
+    """False too where it cannot be told, as in a read-only folder."""
+    from filelock import FileLock, Timeout
+
     try:
-        with locked(folder):
+        with FileLock(folder / LOCK, timeout=0):
             return False
-    except UserError:
-        return True
+    except OSError as error:
+        return isinstance(error, Timeout)
 
 
 def as_list(given: Sequence[Name]) -> list[Name]:

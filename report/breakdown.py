@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..pipeline.files import fingerprint
+from ..pipeline.digests import fingerprint
 from ..pipeline.words import split_words
 
 MAX_CATEGORIES = 15

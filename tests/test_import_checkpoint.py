@@ -14,7 +14,7 @@ from vlg.model.lexicon import Lexicon
 from vlg.model.refer.batch import collate
 from vlg.model.refer.samples import Regions, Sample
 from vlg.model.runs import Run
-from vlg.model.weights import load_best, read_tokenizer
+from vlg.model.weights import load_best
 from vlg.pipeline.words import split_words
 from vlg.pipeline.workspace import Workspace
 
@@ -47,7 +47,7 @@ def test_logits_match_the_authors_code(shared, tmp_path, variant):
     for number, case in enumerate(json.loads((folder / "cases.json").read_text())["cases"]):
         own = {key.partition(".")[2]: value for key, value in tensors.items() if key.startswith(f"{number}.")}
         words = split_words(case["expression"])
-        lexicon = Lexicon.build(read_tokenizer(run), words, 60)
+        lexicon = Lexicon.build(run.tokenizer(), words, 60)
         pieces = lexicon.look_up(words).values
         assert pieces.tolist() == own["token_ids"].tolist()
         count = len(own["boxes"])

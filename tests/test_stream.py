@@ -54,7 +54,7 @@ def test_workers_give_the_same_batches(prepared, scenes, tiny_resnet, tiny_bert,
     extract_rois(scenes, backbone=str(tiny_resnet), image_size=64, store=store, workdir=prepared)
     build_edges("glove", model=glove, workdir=prepared)
     steps = range(10, 30)
-    expected = tensors_of(map(make_stream(prepared, tiny_bert).batch, steps))  # the parent has read before it forks
+    expected = tensors_of(make_stream(prepared, tiny_bert).batches(steps))  # the parent has read before it forks
     made = tensors_of(make_stream(prepared, tiny_bert).batches(steps, workers=2, start_method=start_method))
     torch.testing.assert_close(made, expected, atol=0, rtol=0)
 

@@ -16,9 +16,10 @@ from ..model.runs import Run
 from ..model.task_names import choose_task
 from ..pipeline import UserError, build_edges, edge_sets
 from ..pipeline.corpus import REFER
+from ..pipeline.digests import fingerprint
 from ..pipeline.edge_types import edge_type
 from ..pipeline.errors import listing
-from ..pipeline.files import fingerprint, write_manifest
+from ..pipeline.manifests import write_manifest
 from ..pipeline.progress import log
 from ..pipeline.region_sets import open_regions
 from ..pipeline.shards import ShardSet

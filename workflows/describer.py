@@ -1,5 +1,6 @@
 """A run of one of OSCAR's tasks, ready for photographs that it has never seen."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -72,6 +73,7 @@ class Describer:
         """Answer questions; or judge sentences about two pictures, for NLVR2, or about one, for retrieval."""
         from ..model.oscar.items import Item
         from ..model.oscar.ranking import match_scores
+        from ..model.oscar.task import report_losses
 
         if (task := self.run.task()) == "caption":
             raise UserError(f"The run {self.run.name} writes captions. Give words with --include, or another --run.")
@@ -80,6 +82,7 @@ class Describer:
         sentences, picture = checked_phrases(sentences), self.observer.look(image, boxes)
         second = None if second_image is None else self.observer.look(second_image, None)
         items = [Item("", text, self._task.vocabulary.pieces(text), {}, picture, second) for text in sentences]
+        report_losses(Counter(way for item in items for way in self._task.losses(item)))
         with self._reader:
             if task == "retrieval":
                 odds = match_scores(self._reader, ((item.pieces, picture) for item in items))

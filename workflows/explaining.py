@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from ..model.data import Data
 from ..model.runs import Run
 from ..pipeline.corpus import REFER
+from ..pipeline.digests import fingerprint
 from ..pipeline.errors import UserError
-from ..pipeline.files import atomically, fingerprint
+from ..pipeline.files import atomically
 from ..pipeline.pictures import Album
 from ..pipeline.progress import log
 from ..pipeline.tables import Boxes, Names, Sentences, Targets, Words
@@ -16,7 +17,7 @@ from ..pipeline.workspace import Workspace
 from ..report.explanation import Explanation, Subject, plot
 from ..report.plots import png
 from .given import given_boxes
-from .observer import open_image
+from .observer import checked_phrases, open_image
 from .predictor import Predictor
 from .reporting import dataset_pictures
 
@@ -68,7 +69,7 @@ def explain(
 
         from ..model.refer.inspection import inspect
 
-        seen = inspect(pointer.model, pointer.tokenizer, pointer.samples(scene, [phrase])[0])
+        seen = inspect(pointer.model, pointer.tokenizer, pointer.samples(scene, checked_phrases(phrase))[0])
         subject, sources = _subject(phrase, picture, scene.boxes, scene.names, 0, None), pointer.edges
 
     name = f"{found.name}-{fingerprint(subject.phrase, subject.boxes.tolist())[:8]}.png"
@@ -97,10 +98,10 @@ def _from_workspace(
 
     from ..model.refer.inspection import inspect
     from ..model.refer.samples import lexicon_of, load_shard
-    from ..model.weights import load_best, read_tokenizer
+    from ..model.weights import load_best
     from ..pipeline.hardware import Hardware
 
-    model, tokenizer = load_best(run).to(Hardware.choose(device).device), read_tokenizer(run)
+    model, tokenizer = load_best(run).to(Hardware.choose(device).device), run.tokenizer()
     table, _ = load_shard(data, lexicon_of(data, tokenizer, model.architecture), number, own_split)
     image, boxes = corpus.read(Words).example_images[row], region_shard.read(Boxes)
     picture = dataset_pictures(workspace, images)(corpus.facts["file_names"][image], boxes.image_sizes[image].tolist())

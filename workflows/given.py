@@ -1,6 +1,5 @@
 """Candidates that the user types, or names a file of."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from ..model.bundle import known_categories
 from ..model.runs import Run
 from ..pipeline.errors import UserError, blame, listing
+from ..pipeline.files import read_json
 from ..pipeline.pictures import Album, image_finder
 from ..pipeline.readers import find_source, read_corpus
 from ..pipeline.readers.detection_files import read_detections
@@ -45,9 +45,8 @@ def given_boxes(
 def _holds_detections(path: Path) -> bool:
     if path.suffix.lower() != ".json" or not path.is_file():
         return False
-    with blame(f"Cannot read {path} as JSON"):
-        contents = json.loads(path.read_bytes())
-    return isinstance(contents, list) or "dets" in contents
+    contents = read_json(path)
+    return not isinstance(contents, dict) or "dets" in contents
 
 
 def _typed_boxes(texts: Sequence[str]) -> Given:

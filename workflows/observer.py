@@ -14,7 +14,7 @@ import numpy as np
 from ..model.bundle import known_names, model_of
 from ..model.runs import Run
 from ..pipeline.candidates import with_whole_images
-from ..pipeline.corpus import UNNAMED, tidy_boxes
+from ..pipeline.corpus import MAX_WORDS, UNNAMED, checked_text, tidy_boxes
 from ..pipeline.detections import DEFAULT_DETECTOR, DetectorSettings, load_detector
 from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.hub import model_name
@@ -24,6 +24,7 @@ from ..pipeline.ragged import Ragged
 from ..pipeline.readers.detection_files import MIN_SCORE
 from ..pipeline.region_options import IMPORTED, NO_BACKBONE
 from ..pipeline.tables import Boxes, Names, number_strings
+from ..pipeline.words import split_words
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -162,4 +163,7 @@ def checked_phrases(phrases: str | Sequence[str]) -> list[str]:
     phrases = [phrases] if isinstance(phrases, str) else list(phrases)
     if not phrases or not all(isinstance(phrase, str) and phrase.strip() for phrase in phrases):
         raise UserError('Give at least one phrase, such as "the dog on the left", and no blank one.')
+    with blame("Cannot use a phrase"):
+        if (longest := max(len(split_words(checked_text(phrase))) for phrase in phrases)) > MAX_WORDS:
+            raise ValueError(f"it has {longest:,} words, and the limit is {MAX_WORDS}")
     return phrases

@@ -9,8 +9,9 @@ from typing import Any
 from ..model import Answer, Predictions, Replies
 from ..model.runs import Run
 from ..pipeline.corpus import REFER
+from ..pipeline.digests import FileDigests
 from ..pipeline.errors import UserError, listing
-from ..pipeline.files import FileDigests, atomically, read_text
+from ..pipeline.files import atomically, read_text
 from ..pipeline.pictures import Album, find_album, naming_bad_pictures, picture_sizes
 from ..pipeline.progress import progress
 from ..pipeline.readers.table import picture_folders, picture_names

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..model import Ablation, TaskEvaluation, evaluate
 from ..model.runs import Run
+from ..pipeline.digests import FileDigests
 from ..pipeline.errors import UserError, listing
-from ..pipeline.files import FileDigests, read_manifest, write_text
+from ..pipeline.files import write_text
+from ..pipeline.manifests import read_manifest
 from ..pipeline.origins import picture_places
 from ..pipeline.pictures import find_album
 from ..pipeline.progress import log

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ...pipeline.corpus import checked_text
+from ...pipeline.corpus import checked_text, text_id
 from ...pipeline.errors import UserError, blame, listing
-from ...pipeline.files import read_text
+from ...pipeline.files import read_json, read_text
 from ...pipeline.readers import captions, gqa, nlvr2, vqa
-from ...pipeline.readers.coco import text_id
 from . import Figures
 from .answers import gqa_scores, nlvr2_scores, vqa_scores
 from .captions import caption_scores
@@ -80,7 +79,7 @@ def _read_results(path: Path, task: str) -> dict[str, str]:
         id_key, text_key = _KEYS[task]
         mend = f"It must be a JSON list of objects with `{id_key}` and `{text_key}`, as eval's .submission.json is."
         with blame(f"Cannot read {path}", mend):
-            if not isinstance(records := json.loads(path.read_bytes()), list):
+            if not isinstance(records := read_json(path), list):
                 raise ValueError("it is not a list")
             pairs = [(text_id(record[id_key]), checked_text(record[text_key])) for record in records]
     results: dict[str, str] = {}

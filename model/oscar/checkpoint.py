@@ -1,6 +1,5 @@
 """Read the folders of the OSCAR and VinVL authors."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...pipeline.errors import UserError, blame
-from ...pipeline.files import read_text
+from ...pipeline.files import read_json, read_text
 from ...pipeline.readers.nlvr2 import TRUTHS
 from ...pipeline.readers.refer import read_plain_pickle
 from ..foreign_keys import DROP, Rule, bert_rules, check_fit, read_state, translate
@@ -44,7 +43,7 @@ def read_folder(folder: Path, task: str | None, answers: Path | None) -> tuple[O
     config_path = folder / "config.json"
     path = next((folder / name for name in WEIGHT_FILES if (folder / name).is_file()), folder / WEIGHT_FILES[0])
     with blame(f"Cannot read {config_path}", "An OSCAR folder has config.json, pytorch_model.bin and vocab.txt."):
-        config = dict(json.loads(config_path.read_bytes()))
+        config = dict(read_json(config_path))
     if config.get("hidden_act", "gelu") != "gelu":
         raise UserError(f"{config_path} changes hidden_act, and vlg implements only the authors' gelu.")
     state = read_state(path)
@@ -107,7 +106,7 @@ def _read_answers(path: Path) -> tuple[str, ...]:
     with blame(f"Cannot read the answers in {path}"):
         if path.suffix.lower() == ".txt":
             return tuple(read_text(path).splitlines())
-        found = json.loads(path.read_bytes()) if path.suffix.lower() == ".json" else read_plain_pickle(path)
+        found = read_json(path) if path.suffix.lower() == ".json" else read_plain_pickle(path)
         if isinstance(found, dict):
             is_reversed = all(isinstance(value, int) for value in found.values())
             by_class = {int(b if is_reversed else a): a if is_reversed else b for a, b in found.items()}

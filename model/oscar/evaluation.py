@@ -3,14 +3,15 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ...pipeline.files import fingerprint, write_text
+from ...pipeline.digests import fingerprint
+from ...pipeline.files import write_text
 from ..data import Data
 from ..metrics import Figures
 from ..metrics.captions import caption_scores
 from ..metrics.result_files import submission
 from ..ranks import Ranks
 from ..runs import Run
-from ..score_files import ScoreFiles
+from ..score_files import ScoreFiles, scores_of
 from ..selection import images_among
 from .options import ScoringOptions
 
@@ -35,7 +36,6 @@ def evaluate_task(
     options: ScoringOptions,
     device: str,
     precision: str,
-    workers: int | None,
 ) -> TaskEvaluation:
     task, ranks, regions = run.task(), Ranks.from_environment(), data.sources()["regions"]
     heading: dict[str, Any] = {
@@ -47,13 +47,13 @@ def evaluate_task(
         "backbone": regions["backbone"],
     }
     inputs = fingerprint(ScoreFiles.inputs(run, data, device, precision), asdict(options))
-    scores = {split: score for split, own in files.items() if (score := own.read(inputs))}
-    if missing := [split for split in files if split not in scores or ranks.count > 1]:
+
+    def compute(splits: list[str]) -> dict[str, Figures]:
         from ...pipeline.hardware import Hardware
         from .session import OscarSession
 
-        hardware = Hardware.choose(device, precision)
-        for split, judged in OscarSession(task, data, hardware, ranks, workers).judge(run, missing, options):
+        hardware, scores = Hardware.choose(device, precision), {}
+        for split, judged in OscarSession(task, data, hardware, ranks, 0).judge(run, splits, options):
             own, result_file = files[split], {}
             if ranks.leads:  # before any scorer that could fail
                 own.write_predictions(judged.records)
@@ -71,11 +71,13 @@ def evaluate_task(
             }
             if ranks.leads:
                 own.write_score(inputs, heading, scores[split])
+        return scores
+
+    scores = scores_of(files, inputs, compute)
     for split, own in files.items():
-        scores[split]["predictions"] = str(own.predictions)
         if "submission" in scores[split]:
             scores[split]["submission"] = str(own.predictions.with_name(scores[split]["submission"]))
-    return TaskEvaluation(**heading, splits={split: scores[split] for split in files})
+    return TaskEvaluation(**heading, splits=scores)
 
 
 def caption_figures(records: list[dict[str, Any]], options: ScoringOptions) -> Figures:

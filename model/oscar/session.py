@@ -1,7 +1,9 @@
 """Training on one of OSCAR's tasks, and scoring a run."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,6 @@ import torch
 
 from ...pipeline.errors import UserError
 from ...pipeline.hardware import Hardware
-from ...pipeline.progress import log
 from ...pipeline.region_options import IMPORTED
 from ...pipeline.region_sets import feature_width
 from ..pretrained import Start, load_start
@@ -19,14 +20,14 @@ from ..selection import TRAIN, Selection
 from ..session import VAL, Course, Session
 from ..stream import Stream
 from ..task_names import task_class
-from ..weights import empty_model, load_best, read_tokenizer
+from ..weights import empty_model, load_best
 from .architecture import OscarArchitecture
 from .items import Item, Shelf
 from .network import OscarModel
 from .options import ScoringOptions
 from .reader import Reader
 from .recipes import OscarRecipe, WordRecipe
-from .task import Judged, Task
+from .task import Judged, Task, report_losses
 from .triples import TripleBatch
 from .vocabulary import Vocabulary
 
@@ -39,7 +40,10 @@ class OscarStream(Stream[list[Item], TripleBatch]):
     def load(self, number: int) -> list[Item]:
         return self.shelf.items(number, TRAIN, self.kept[number])
 
-    def batch(self, step: int) -> TripleBatch:
+    def parts(self, step: int) -> list[Callable[[], TripleBatch]]:
+        return [partial(self._batch, step)]
+
+    def _batch(self, step: int) -> TripleBatch:
         """Mismatches come from one of the batch's shards, which holds a random few hundred images."""
         places = self.places(step)
         own, weight = self.own_part([self.shard(shard)[number] for shard, number in places])
@@ -116,14 +120,13 @@ class OscarSession(Session[OscarRecipe]):
                 with reader:
                     judged = task.judge(reader, shelf, split, options)
                 items = (item for n in shelf.shards_of(split) for item in shelf.items(n, split, with_features=False))
-                if not task.causal:
-                    _survey(task, items)
+                _survey(task, items)
                 yield split, judged
 
 
 def open_reader(run: Run, hardware: Hardware, ranks: Ranks | None = None) -> Reader:
     model = load_best(run).to(hardware.device)
-    return Reader(model, _task_of(model, read_tokenizer(run), hardware), hardware, ranks)
+    return Reader(model, _task_of(model, run.tokenizer(), hardware), hardware, ranks)
 
 
 def _task_of(model: OscarModel, tokenizer: str, hardware: Hardware) -> Task:
@@ -144,12 +147,10 @@ def _can_validate(shelf: Shelf) -> bool:
 
 
 def _survey(task: Task, items: Iterator[Item]) -> np.ndarray:
-    """Count the sentences that are cut. Returns [vocabulary] which pieces occur."""
-    used, cut = {task.vocabulary.separator}, 0
+    """Report what the model cannot read whole. Returns [vocabulary] which pieces occur."""
+    used, losses = {task.vocabulary.separator}, Counter[str]()
     for item in items:
-        second = task.second_part(item)
-        used.update(item.pieces, () if task.causal else second)
-        cut += task.lengths(len(item.pieces), len(second))[0] < len(item.pieces)
-    if cut:
-        log.info("Sentences that are too long for the model, and are cut: %s.", f"{cut:,}")
+        used.update(item.pieces, () if task.causal else task.second_part(item))
+        losses.update(task.losses(item))
+    report_losses(losses)
     return np.isin(np.arange(task.architecture.encoder.vocabulary), list(used))

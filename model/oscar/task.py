@@ -1,6 +1,7 @@
 """What each of OSCAR's tasks provides, and what it can rely on."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ...pipeline.hardware import Hardware
+from ...pipeline.progress import log
 from ..layers.packing import stretch_for
 from ..learner import Learner
 from ..metrics import Figures
@@ -79,6 +81,18 @@ class Task(ABC):
         sentence = min(sentence, max(room - tags, (room + 1) // 2))
         return sentence, min(tags, room - sentence)
 
+    def losses(self, item: Item) -> list[str]:
+        """The ways in which the model sees less than the whole example."""
+        second, limits = self.second_part(item), self.architecture
+        sentence, tags = self.lengths(len(item.pieces), len(second))
+        ways = {
+            "a sentence that is cut": sentence < len(item.pieces),
+            "tags cut by max_tokens": tags < len(second),
+            "regions past max_regions": 0 < limits.max_regions < len(item.picture.names) + limits.whole_image,
+            "words that the tokenizer lacks": self.vocabulary.unknown in item.pieces,
+        }
+        return [way for way, holds in ways.items() if holds]
+
     def triple(self, sentence: list[int], picture: Picture | None, tags: list[int] | None = None) -> Triple:
         """With the picture's own tags, unless others are given."""
         tags = tags if tags is not None else picture.tags if picture else []
@@ -88,6 +102,11 @@ class Task(ABC):
 
     def collate(self, triples: Sequence[Triple]) -> TripleBatch:
         return collate(triples, self.causal, stretch_for(self.device))
+
+
+def report_losses(losses: Counter[str]) -> None:
+    if losses:
+        log.info("Examples with %s.", "; with ".join(f"{way}: {count:,}" for way, count in losses.items()))
 
 
 def about_another_picture(item: Item, others: list[Item], random: np.random.Generator) -> Item | None:

@@ -12,6 +12,7 @@ from ..layers.packing import MAX_STRETCH, Pairs, Rectangles, Tensors, indices
 from .samples import Sample
 
 TEXT_SEGMENT, REGION_SEGMENT = 0, 2
+PAIRS_AT_ONCE = {"cpu": 2**18, "cuda": 2**20}  # of nodes. 64 of RefCOCO's sentences have about 2**15
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import yaml
 from torch import Tensor
 
 from ...pipeline.errors import UserError, blame, listing
+from ...pipeline.files import read_text
 from ..foreign_keys import DROP, Rule, bert_layer_rules, check_fit, read_state, translate
 from ..layers.encoder_shape import EncoderShape
 from ..tasks.refer import ReferModel
@@ -71,7 +72,7 @@ _ASSUMED = {"hidden_act": "gelu", "position_padding_idx": -1, "obj_pos_id_relati
 def read_checkpoint(path: Path, config_path: Path) -> tuple[ReferModel, list[str], list[str]]:
     """The model; the file's keys that it has no use for; and its own weights that the file leaves untrained."""
     with blame(f"Cannot read {config_path} as the authors' configuration", "It needs a NETWORK.VLBERT section."):
-        config = dict(yaml.safe_load(config_path.read_bytes())["NETWORK"]["VLBERT"])
+        config = dict(yaml.safe_load(read_text(config_path))["NETWORK"]["VLBERT"])
     if unusual := [key for key, value in _ASSUMED.items() if config.get(key, value) != value]:
         raise UserError(f"{config_path} changes {listing(unusual)}, and vlg implements only the authors' defaults.")
     state = read_state(path)

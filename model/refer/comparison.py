@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...pipeline.candidates import percent
-from ..evaluation import Evaluation
 from ..training import TrainingResult
+from .evaluation import Evaluation
 from .scoring import interval_by_image
 
 Trial = tuple[TrainingResult, Evaluation]

@@ -1,5 +1,6 @@
 """A trained run on one image's regions, in memory. It calls what the stages and the trainer call."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,6 @@ from ...pipeline.crops import embed_crops
 from ...pipeline.edge_types import Ingredients, edge_type
 from ...pipeline.errors import UserError
 from ...pipeline.hardware import Hardware
-from ...pipeline.ingest import MAX_WORDS
 from ...pipeline.ragged import Ragged
 from ...pipeline.tables import Boxes, Edges, Features, Names, Words, number_strings
 from ...pipeline.word_models import VECTOR_KINDS, WordModel
@@ -21,8 +21,8 @@ from ..bundle import known_vectors, model_of
 from ..lexicon import Lexicon
 from ..runs import Run
 from ..tasks import refer
-from ..weights import load_best, read_tokenizer
-from .batch import collate
+from ..weights import load_best
+from .batch import PAIRS_AT_ONCE, collate
 from .samples import Sample, SampleTable
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Pointer:
         self.edges: list[dict[str, Any]] = run.manifest()["trained_on"]["edges"]
         if any(edge_type(source["type"]).shuffled for source in self.edges):
             raise UserError(f"The run {run.name} is a control with shuffled word vectors, and reads no new phrases.")
-        self.model, self.tokenizer = load_best(run).to(hardware.device).eval(), read_tokenizer(run)
+        self.model, self.tokenizer = load_best(run).to(hardware.device).eval(), run.tokenizer()
         self._vectors = [known_vectors(run, source["model_digest"]) for source in self.edges]
 
     def scene(self, picture: "Image", boxes: Boxes, names: Names, features: np.ndarray) -> Scene:
@@ -59,8 +59,6 @@ class Pointer:
 
     def samples(self, scene: Scene, phrases: Sequence[str]) -> list[Sample]:
         words = Words(np.zeros(len(phrases), np.int64), *number_strings(map(split_words, phrases)))
-        if (longest := words.word_ids.lengths.max()) > MAX_WORDS:
-            raise UserError(f"A phrase has {longest:,} words, and the limit is {MAX_WORDS}. Shorten it.")
         edge_sets = []
         for number, source in enumerate(self.edges):
             given = Ingredients(
@@ -69,6 +67,7 @@ class Pointer:
             edge_sets.append((source["type"], Edges(edge_type(source["type"]).connect(given))))
         strings = [*words.words, *scene.names.names]
         lexicon = Lexicon.build(self.tokenizer, strings, self.model.architecture.max_pieces)
+        lexicon.report_unknown(Counter(words.words[word] for word in words.word_ids.values))
         unknown = Ragged.from_arrays([np.zeros(len(scene.boxes.boxes.values), bool)] * len(phrases))
         table = SampleTable(lexicon, words, scene.boxes, scene.names, scene.features, unknown, edge_sets)
         return [table.sample(example) for example in range(len(phrases))]
@@ -76,8 +75,10 @@ class Pointer:
     def scores(self, scene: Scene, phrases: Sequence[str]) -> np.ndarray:
         """[phrases, K] each candidate's share of a softmax over them."""
         parts = []
-        for start in range(0, len(phrases), PHRASES_PER_BATCH):
-            batch = collate(self.samples(scene, phrases[start : start + PHRASES_PER_BATCH]))
+        nodes = len(scene.boxes.boxes.values) + max(len(split_words(phrase)) for phrase in phrases)
+        size = min(max(PAIRS_AT_ONCE[self.hardware.device.type] // nodes**2, 1), PHRASES_PER_BATCH)
+        for start in range(0, len(phrases), size):
+            batch = collate(self.samples(scene, phrases[start : start + size]))
             batch = batch.map(lambda tensor: tensor.to(self.hardware.device))
             with torch.inference_mode(), self.hardware.autocast():
                 parts.append(refer.shares(self.model(batch), batch).cpu().numpy())

@@ -86,6 +86,9 @@ class SampleTable:
         edges = np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0] if parts else None
         return Sample(text.tokens[example], regions, edges, self.right[example])
 
+    def pairs(self, example: int) -> int:
+        return len(self._as_written.stored_nodes[example]) ** 2
+
     @cached_property
     def _mirrored(self) -> "_Text":
         words, word_ids = self._words.words, self._words.word_ids
@@ -128,7 +131,9 @@ def _flipped(boxes: np.ndarray) -> np.ndarray:
 def lexicon_of(data: Data, tokenizer_json: str, architecture: Architecture, mirror: bool = False) -> Lexicon:
     words, names = count_strings(data.corpus, data.regions)
     strings = {*words, *names, *(map(swap_sides, words) if mirror else ())}
-    return Lexicon.build(tokenizer_json, strings, architecture.max_pieces)
+    lexicon = Lexicon.build(tokenizer_json, strings, architecture.max_pieces)
+    lexicon.report_unknown(words)
+    return lexicon
 
 
 def load_shard(data: Data, lexicon: Lexicon, number: int, split: str) -> tuple[SampleTable, np.ndarray]:

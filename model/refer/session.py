@@ -9,12 +9,13 @@ from ...pipeline.progress import Advance, progress
 from ...pipeline.region_sets import feature_width
 from ..learner import Learner
 from ..lexicon import Lexicon
+from ..parcel import parts_of
 from ..pretrained import Start, new_model
 from ..runs import Run
 from ..selection import TRAIN, Selection
 from ..session import SCORING_BATCH, VAL, Course, Session
 from ..tasks import refer
-from ..weights import load_best, read_tokenizer
+from ..weights import load_best
 from .recipes import Recipe
 from .samples import lexicon_of
 from .scoring import Choices, outcomes
@@ -48,7 +49,7 @@ class ReferSession(Session[Recipe]):
         """What the run's best checkpoint picks for every example of those splits."""
         with self.connected():
             model = load_best(run).to(self.hardware.device)
-            lexicon = lexicon_of(self.data, read_tokenizer(run), model.architecture)
+            lexicon = lexicon_of(self.data, run.tokenizer(), model.architecture)
             chosen = {}
             for split in splits:
                 with progress(split, sum(self.data.counts(split)), "sentences") as advance:
@@ -67,10 +68,12 @@ class ReferSession(Session[Recipe]):
         # One autocast context for all batches, so that weights are cast once.
         with torch.no_grad(), self.hardware.autocast():
             for step, batch in zip(steps, stream.batches(steps, self.loader_workers), strict=True):
-                rows = slice(step * stream.batch_size, (step + 1) * stream.batch_size)
-                picks[rows], scores[rows] = refer.choose(model(batch), batch)
+                start = step * stream.batch_size
+                for part in parts_of(batch):
+                    rows = slice(start, start := start + len(part.choices))
+                    picks[rows], scores[rows] = refer.choose(model(part), part)
                 if advance:
-                    advance(len(batch.choices) * self.ranks.count)
+                    advance(stream.size_of(step) * self.ranks.count)
         choices = Choices(*(np.sum(self.ranks.gather(own.cpu().numpy()), axis=0) for own in (picks, scores)))
         if not np.isfinite(choices.scores).all():
             raise UserError("The model's scores are not finite. Train it again with a lower learning_rate.")

@@ -1,6 +1,8 @@
 """The stream of referring expressions."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,8 +13,11 @@ from ..lexicon import Lexicon
 from ..ranks import Ranks
 from ..selection import Selection
 from ..stream import Stream
-from .batch import Batch, collate
+from .batch import PAIRS_AT_ONCE, Batch, collate
 from .samples import Sample, SampleTable, load_shard
+
+Example = tuple[SampleTable, int, bool]
+"""Its table, its row, and whether to mirror it."""
 
 
 class ReferStream(Stream[tuple[SampleTable, np.ndarray], Batch]):
@@ -40,12 +45,19 @@ class ReferStream(Stream[tuple[SampleTable, np.ndarray], Batch]):
         """Batch `step`, over all processes."""
         return [table.sample(row, mirror) for table, row, mirror in self._examples(step)]
 
-    def batch(self, step: int) -> Batch:
+    def parts(self, step: int) -> list[Callable[[], Batch]]:
         examples = self._examples(step)
         own, weight = self.own_part(examples)
-        batch = collate([table.sample(row, mirror) for table, row, mirror in own], stretch_for(self.device))
         candidates = sum(len(table.right[row]) for table, row, _ in examples)
-        return replace(batch, example_weight=weight / len(examples), candidate_weight=weight / candidates)
+        groups, room = [], 0
+        for table, row, mirror in own:
+            if table.pairs(row) > room:
+                groups.append([])
+                room = PAIRS_AT_ONCE[self.device.type]
+            groups[-1].append((table, row, mirror))
+            room -= table.pairs(row)
+        weights = weight / len(examples), weight / candidates
+        return [partial(_batch_of, group, stretch_for(self.device), *weights) for group in groups]
 
     def check_lengths(self) -> None:
         """Refuse an overlong sentence now, and not hours into a run. No sentence has more pieces than bytes."""
@@ -53,9 +65,13 @@ class ReferStream(Stream[tuple[SampleTable, np.ndarray], Batch]):
             if self.counts[number] and shard.facts["longest_sentence_bytes"] > self.lexicon.max_pieces:
                 self.load(number)
 
-    def _examples(self, step: int) -> list[tuple[SampleTable, int, bool]]:
-        """Each one's table, its row, and whether to mirror it."""
+    def _examples(self, step: int) -> list[Example]:
         places = self.places(step)
         mirrors = np.random.default_rng([self.seed or 0, step, 0, 1]).random(len(places)) < 0.5 * self.mirror
         loaded = ((self.shard(shard), number) for shard, number in places)
         return [(table, rows[number], mirror) for ((table, rows), number), mirror in zip(loaded, mirrors, strict=True)]
+
+
+def _batch_of(examples: list[Example], max_stretch: float, example_weight: float, candidate_weight: float) -> Batch:
+    batch = collate([table.sample(row, mirror) for table, row, mirror in examples], max_stretch)
+    return replace(batch, example_weight=example_weight, candidate_weight=candidate_weight)

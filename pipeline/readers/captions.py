@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..corpus import CAPTION_TASKS, Corpus, Request, Source, checked_text
+from ..corpus import CAPTION_TASKS, Corpus, Request, Source, checked_text, text_id
 from ..errors import UserError, blame, listing
-from .coco import text_id
-from .described import Entry, assemble, check_one_per_split, described_source, files_with, read_json, split_of
+from ..files import read_json
+from .described import Entry, assemble, check_one_per_split, described_source, files_with, split_of
 
 FORMAT = "captions"
 RANK = 1  # VQA's folder may hold COCO's captions too
@@ -28,7 +28,10 @@ def read(source: Source) -> Corpus:
 def entries(path: Path) -> Iterator[Entry]:
     dataset, split = read_json(path), split_of(path)
     with blame(f"Cannot read {path} as COCO captions", "It needs `images` and `annotations` in COCO's layout."):
-        images = {text_id(image["id"]): image for image in dataset["images"]}
+        images = {}
+        for image in dataset["images"]:
+            if images.setdefault(text_id(image["id"]), image).get("file_name") != image.get("file_name"):
+                raise UserError(f"{path} has two different images with the id {image['id']}. Give each its own.")
         captions: list[tuple[str, str, str | None]] = [
             (text_id(record.get("id", number)), text_id(record["image_id"]), checked_text(record["caption"]))
             for number, record in enumerate(dataset.get("annotations", []))
@@ -40,5 +43,5 @@ def entries(path: Path) -> Iterator[Entry]:
         captions += [(image_id, image_id, "" if captions else None) for image_id in images if image_id not in described]
         for caption_id, image_id, text in captions:
             image = images[image_id]
-            label = {"domain": image["domain"]} if "domain" in image else {}
-            yield Entry(caption_id, split, text, image_id, str(image.get("file_name", image_id)), label)
+            label = {"domain": text_id(image["domain"])} if "domain" in image else {}
+            yield Entry(caption_id, split, text, image_id, text_id(image.get("file_name", image_id)), label)

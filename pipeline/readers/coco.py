@@ -1,7 +1,7 @@
 """COCO instances: images and their objects, with no sentences."""
 
 import io
-import json
+import reprlib
 from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from .. import boxes
-from ..corpus import UNNAMED, Corpus, Image, Request, Source, checked_text, tidy_boxes
+from ..corpus import UNNAMED, Corpus, Image, Request, Source, checked_text, text_id, tidy_boxes
 from ..errors import UserError, blame, listing
+from ..files import read_json
+from ..pictures import MAX_PIXELS
 
 FORMAT = "coco"
 RANK = 2  # most other formats have instances beside them
@@ -22,7 +24,7 @@ def find(request: Request) -> Source | None:
     if data.is_dir():
         files = sorted([*data.glob("instances*.json"), *data.glob("annotations/instances*.json")])
         others = sorted([*data.glob("*.json"), *data.glob("annotations/*.json")])
-        files = files or [file for file in others if b'"bbox"' in file.read_bytes()]
+        files = files or [file for file in others if b'"bbox"' in file.read_bytes().replace(b"\0", b"")]
     else:
         files = [data] if data.suffix.lower() == ".json" else []
     if not files:
@@ -46,7 +48,7 @@ def read_instances(path: Path) -> tuple[Corpus, dict[str, list[str]]]:
 
     with blame(f"Cannot read {path} as COCO instances", "It needs `images` and `annotations` in COCO's layout."):
         coco = COCO()
-        coco.dataset = _with_text_ids(json.loads(path.read_bytes()))
+        coco.dataset = _with_text_ids(read_json(path))
         with redirect_stdout(io.StringIO()):
             coco.createIndex()
     _check_ids(path, coco)
@@ -60,11 +62,6 @@ def read_instances(path: Path) -> tuple[Corpus, dict[str, list[str]]]:
             images.append(_image(record, annotations, names, untidy))
             annotation_ids[image_id] = [text_id(annotation.get("id")) for annotation in annotations]
     return Corpus(images, +untidy, names), annotation_ids
-
-
-def text_id(value: object) -> str:
-    """Real files mix 42, "42" and, after a spreadsheet, 42.0."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _with_text_ids(dataset: Any) -> Any:
@@ -91,19 +88,21 @@ def _check_ids(path: Path, coco: Any) -> None:
 
 def _image(record: Any, annotations: list[Any], category_names: dict[Any, str], untidy: Counter[str]) -> Image:
     width, height = float(record["width"]), float(record["height"])
-    if not (0 < width < np.inf and 0 < height < np.inf):
+    if not (0 < width <= MAX_PIXELS and 0 < height <= MAX_PIXELS):
         raise ValueError(f"its size is {width:g} x {height:g}")
     xywh = [checked_xywh(annotation.get("bbox"), f"annotation {annotation.get('id')}") for annotation in annotations]
     names = [category_names.get(annotation["category_id"], UNNAMED) for annotation in annotations]
     corners = tidy_boxes(boxes.from_xywh(np.array(xywh).reshape(-1, 4)), names, width, height, untidy)
-    return Image(checked_text(record["id"]), str(record["file_name"]), width, height, corners, names)
+    return Image(checked_text(record["id"]), checked_text(record["file_name"]), width, height, corners, names)
 
 
 def checked_xywh(box: Any, owner: str) -> tuple[float, float, float, float]:
     try:
-        x, y, width, height = map(float, box)
+        x, y, width, height = map(float, () if isinstance(box, str) else box)
         if abs(x + y) < np.inf and 0 <= width < np.inf and 0 <= height < np.inf:
             return x, y, width, height
     except (TypeError, ValueError):
         pass
-    raise ValueError(f"{owner} has the bbox {box}, where x, y and a width and height of 0 or more are needed")
+    raise ValueError(
+        f"{owner} has the bbox {reprlib.repr(box)}, where x, y and a width and height of 0 or more are needed"
+    )

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..corpus import UNKNOWN_SIZE, UNSPLIT, Corpus, Example, Image, Request, Source, checked_text
+from ..digests import FileDigests
 from ..errors import UserError, blame, listing
-from ..files import FileDigests
 from ..pictures import find_album, image_key, picture_sizes
 from .coco import read_instances
 
@@ -58,11 +58,6 @@ def root_of(folder: Path) -> Path:
     return folder.parent if folder.name.lower() in INNER_FOLDERS else folder
 
 
-def read_json(path: Path) -> Any:
-    with blame(f"Cannot read {path} as JSON"):
-        return json.loads(path.read_bytes())
-
-
 def split_of(path: Path) -> str:
     """The split that a file's name mentions."""
     found: list[str] = _SPLIT.findall(path.stem.lower().replace("images", ""))
@@ -73,6 +68,12 @@ def check_one_per_split(files: Sequence[Path]) -> None:
     splits = Counter(map(split_of, files))
     if clashing := [str(file) for file in files if splits[split_of(file)] > 1]:
         raise UserError(f"These files are for the same split: {listing(clashing)}. Give one, or move the others away.")
+
+
+def check_distinct(ids: Sequence[str], path: Path) -> None:
+    """Answers and result files go by these ids."""
+    if repeated := [key for key, count in Counter(ids).items() if count > 1]:
+        raise UserError(f"{path} repeats the ids {listing(repeated, 5)}. Give each its own.")
 
 
 def described_source(
@@ -114,6 +115,7 @@ def assemble(entries: Iterable[Entry], source: Source) -> Corpus:
             owners[entry.second_image[0]] = entry.image_id
         with blame(f"{source.files[0].parent}, sentence {entry.id}"):
             text = " ".join(checked_text(entry.text or "").split())
+            checked_text(entry.id + entry.file_name)
         examples.setdefault(entry.image_id, []).append(
             Example(entry.id, entry.split, text, ref=number, label=json.dumps(label))
         )

@@ -1,6 +1,6 @@
 """Someone else's detections: a COCO results file, or MAttNet's."""
 
-import json
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..boxes import from_xywh
-from ..corpus import UNNAMED, Objects
+from ..corpus import UNNAMED, Objects, text_id
 from ..errors import blame
+from ..files import read_json
 from ..pictures import image_finder
-from .coco import checked_xywh, text_id
+from .coco import checked_xywh
 
 MIN_SCORE = 0.5
 MAX_DETECTIONS = 100  # per image, the surest first
@@ -29,7 +30,7 @@ def read_detections(
     """
     mend = "Give a JSON list of detections, each with an image_id and a bbox (COCO results) or a box (MAttNet)."
     with blame(f"Cannot read {path} as detections", mend):
-        records = json.loads(path.read_bytes())
+        records = read_json(path)
         records = records["dets"] if isinstance(records, dict) else list(records)
 
     find_image = image_finder(images)
@@ -44,10 +45,12 @@ def read_detections(
             name = record.get("category_name") or (categories or _coco_categories()).get(
                 text_id(record.get("category_id")), UNNAMED
             )
+            if not math.isfinite(score):
+                raise ValueError(f"its score is {score}")
             threshold = min_score if min_score is not None else MIN_SCORE * ("box" not in record)
             own = found[image_id]
             if score >= threshold:
-                own.append((score, box, str(name).strip()))
+                own.append((score, box, text_id(name).strip()))
     return {image_id: _surest(own) for image_id, own in found.items()}
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from ..boxes import iou
 from ..corpus import MAX_BOXES_PER_IMAGE, UNNAMED
 from ..errors import UserError, blame
+from ..files import read_text
 
 BOM = b"\xef\xbb\xbf"
 OSCAR_GEOMETRY = 6  # x1, y1, x2, y2, width and height as fractions, after the appearance
@@ -118,7 +119,7 @@ def _class_names(path: Path) -> list[str]:
 @lru_cache(maxsize=4)
 def _read_class_names(path: Path, _changed: int) -> list[str]:
     """A line lists a class's synonyms."""
-    return [line.partition(",")[0].strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
+    return [line.partition(",")[0].strip() for line in read_text(path).splitlines()]
 
 
 def _oscar(fields: list[bytes], _path: Path, labels: Place | None) -> FeatureRow:

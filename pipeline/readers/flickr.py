@@ -45,10 +45,16 @@ def read(source: Source) -> Corpus:
         if lists and image_id not in splits:
             untidy["captions of pictures in no split, skipped"] += 1
         else:
-            entries.append(Entry(f"{name}#{match[2]}", splits.get(image_id, UNSPLIT), match[3] or "", image_id, name))
+            text = _unquoted(match[3] or "")
+            entries.append(Entry(f"{name}#{match[2]}", splits.get(image_id, UNSPLIT), text, image_id, name))
     untidy["listed pictures with no caption, skipped"] = len(splits.keys() - {entry.image_id for entry in entries})
     corpus = assemble(entries, source)
     return replace(corpus, untidy=corpus.untidy + untidy)
+
+
+def _unquoted(caption: str) -> str:
+    """A spreadsheet wraps some cells in quotation marks, and doubles those inside."""
+    return caption[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*"', caption) else caption
 
 
 def _image_id(name: str) -> str:

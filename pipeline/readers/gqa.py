@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..corpus import Corpus, Request, Source, checked_text
+from ..corpus import Corpus, Request, Source, checked_text, text_id
 from ..errors import blame
-from .coco import text_id
-from .described import Entry, assemble, described_source, files_with, read_json, split_of
+from ..files import read_json
+from .described import Entry, assemble, described_source, files_with, split_of
 
 FORMAT = "gqa"
 
@@ -35,5 +35,5 @@ def entries(path: Path) -> Iterator[Entry]:
             image_id, label = text_id(record["imageId"]), {}
             if "answer" in record:
                 kind = record.get("types", {}).get("structural", "other")
-                label = {"answers": [checked_text(record["answer"])], "type": kind}
+                label = {"answers": [checked_text(record["answer"])], "type": text_id(kind)}
             yield Entry(question_id, split, checked_text(record["question"]), image_id, f"{image_id}.jpg", label)

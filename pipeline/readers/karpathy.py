@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..corpus import CAPTION_TASKS, Corpus, Request, Source, checked_text
+from ..corpus import CAPTION_TASKS, Corpus, Request, Source, checked_text, text_id
 from ..errors import UserError, blame, listing
-from .coco import text_id
-from .described import Entry, assemble, described_source, files_with, read_json
+from ..files import read_json
+from .described import Entry, assemble, described_source, files_with
 from .flickr import PICTURE_FOLDERS
 
 FORMAT = "karpathy"
@@ -29,7 +29,9 @@ def _entries(path: Path) -> Iterator[Entry]:
     with blame(f"Cannot read {path} as Karpathy's splits"):
         for image in dataset["images"]:
             image_id = text_id(image.get("cocoid", Path(image["filename"]).stem))
-            split = "train" if image["split"] == "restval" else image["split"]  # as everyone uses it
+            split = "train" if image["split"] == "restval" else text_id(image["split"])  # as everyone uses it
             for number, sentence in enumerate(image["sentences"]):
                 sentence_id = text_id(sentence.get("sentid", f"{image_id}#{number}"))
-                yield Entry(sentence_id, split, checked_text(sentence["raw"]), image_id, image["filename"])
+                yield Entry(
+                    sentence_id, split, checked_text(sentence["raw"]), image_id, checked_text(image["filename"])
+                )

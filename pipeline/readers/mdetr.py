@@ -1,13 +1,13 @@
 """MDETR's RefCOCO files, `finetune_<dataset>_<split>.json`, which have one image entry for each sentence."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..corpus import Corpus, Request, Source, checked_text
+from ..corpus import Corpus, Request, Source, checked_text, text_id
 from ..errors import UserError, blame, listing
-from .coco import checked_xywh, text_id
+from ..files import read_json
+from .coco import checked_xywh
 from .joined import Target, join, joined_source
 
 FORMAT = "mdetr"
@@ -41,7 +41,7 @@ def read(source: Source) -> Corpus:
 
 def _targets(path: Path) -> Iterator[Target]:
     with blame(f"Cannot read {path} as MDETR's annotations"):
-        dataset, boxes = json.loads(path.read_bytes()), {}
+        dataset, boxes = read_json(path), {}
         for annotation in dataset["annotations"]:
             boxes.setdefault(text_id(annotation["image_id"]), []).append(annotation["bbox"])
         entries = list(dataset["images"])

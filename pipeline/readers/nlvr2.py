@@ -1,5 +1,6 @@
 """NLVR2: JSON Lines of a sentence about two pictures, and whether it is true."""
 
+import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from ..corpus import Corpus, Request, Source, checked_text
 from ..errors import blame
 from ..files import read_text
-from .described import Entry, assemble, check_one_per_split, described_source, files_with, split_of
+from .described import Entry, assemble, check_distinct, check_one_per_split, described_source, files_with, split_of
 
 FORMAT = "nlvr2"
 TRUTHS = ["False", "True"]
@@ -23,8 +24,14 @@ def read(source: Source) -> Corpus:
     return assemble((entry for file in source.annotations for entry in entries(file)), source)
 
 
-def entries(path: Path) -> Iterator[Entry]:
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+def entries(path: Path) -> list[Entry]:
+    found = list(_entries(path))
+    check_distinct([entry.id for entry in found], path)
+    return found
+
+
+def _entries(path: Path) -> Iterator[Entry]:
+    for number, line in enumerate(io.StringIO(read_text(path), newline=None), start=1):
         if not line.strip():
             continue
         with blame(f"{path}, line {number:,}"):

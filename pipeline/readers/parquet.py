@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..corpus import Corpus, Request, Source, checked_text
+from ..corpus import Corpus, Request, Source, checked_text, text_id
 from ..errors import UserError, blame
-from .coco import checked_xywh, text_id
+from .coco import checked_xywh
 from .joined import Target, join, joined_source
 
 FORMAT = "parquet"

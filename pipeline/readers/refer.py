@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..corpus import Corpus, Example, Image, Request, Source
+from ..corpus import Corpus, Example, Image, Request, Source, checked_text, text_id
 from ..errors import UserError, blame, listing
 from ..pictures import COCO_FOLDERS
-from .coco import read_instances, text_id
+from .coco import read_instances
 
 FORMAT = "refer"
 RANK = -2  # the original, which other layouts are converted from
@@ -54,8 +54,8 @@ def read(source: Source) -> Corpus:
     refs_so_far: Counter[str] = Counter()
     for number, ref in enumerate(refs, start=1):
         with blame(f"{refs_path}, ref number {number:,}"):
-            _add_examples(ref, refs_so_far[str(ref["split"])], images, annotation_ids)
-            refs_so_far[str(ref["split"])] += 1
+            _add_examples(ref, refs_so_far[text_id(ref["split"])], images, annotation_ids)
+            refs_so_far[text_id(ref["split"])] += 1
     described = [image for image in corpus.images if image.examples]
     if not described:
         raise UserError(f"{refs_path} holds no sentences.")
@@ -73,16 +73,16 @@ def _add_examples(ref: Any, number: int, images: dict[str, Image], annotation_id
     image = images[image_id]
     target = image.boxes[annotation_ids[image_id].index(target_id)]
     for sentence in ref["sentences"]:
-        text = sentence["sent"] if "sent" in sentence else sentence["raw"]
-        if not isinstance(text, str):
-            raise ValueError(f"sentence {sentence['sent_id']} is {text!r}, not text")
-        f"{text}{sentence['sent_id']}".encode()  # fails on half a surrogate pair
-        image.examples.append(Example(text_id(sentence["sent_id"]), str(ref["split"]), text, target, number))
+        text = checked_text(sentence["sent"] if "sent" in sentence else sentence["raw"])
+        image.examples.append(Example(text_id(sentence["sent_id"]), text_id(ref["split"]), text, target, number))
 
 
 def read_plain_pickle(path: Path) -> Any:
     with path.open("rb") as file:
-        return _PlainDataUnpickler(file, encoding="utf-8").load()
+        try:
+            return _PlainDataUnpickler(file, encoding="utf-8").load()
+        except MemoryError:
+            raise ValueError("it is damaged, or larger than this machine's memory") from None
 
 
 class _PlainDataUnpickler(pickle.Unpickler):

@@ -8,8 +8,8 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from ..corpus import UNSPLIT, Corpus, Example, Image, Request, Source, tidy_boxes
+from ..digests import FileDigests
 from ..errors import UserError, blame, listing
-from ..files import FileDigests
 from ..pictures import find_album, picture_sizes
 from .table_boxes import read_boxes
 from .table_files import SUFFIXES, TableFile, read_table

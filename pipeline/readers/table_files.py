@@ -4,12 +4,14 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..corpus import text_id
 from ..errors import UserError, blame, listing
 from ..files import read_text
 
@@ -59,7 +61,10 @@ class TableFile:
                 raise UserError(
                     f"{self.path}, line {row.line:,}: the {role} must be text. Give each a line of its own."
                 )
-            return str(cell).strip()
+            try:
+                return text_id(cell).strip()
+            except ValueError as error:
+                raise UserError(f"{self.path}, line {row.line:,}: {error}.") from None
 
         return text
 
@@ -116,7 +121,8 @@ def _delimited(path: Path, text: str) -> tuple[dict[str, str], list[TableRow]]:
         raise _no_header(path)
 
     names = [simplified(name) for name in header]
-    if repeated := sorted({header[place] for place, name in enumerate(names) if name and names.count(name) > 1}):
+    counts = Counter(filter(None, names))
+    if repeated := sorted({header[place] for place, name in enumerate(names) if counts[name] > 1}):
         raise UserError(f"{path} has more than one column called {listing(repeated)}. Give each its own name.")
     rows, last_named = [], max(place for place, name in enumerate(names) if name)
     for line, cells in records:

@@ -3,10 +3,19 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..corpus import Corpus, Request, Source, checked_text
+from ..corpus import Corpus, Request, Source, checked_text, text_id
 from ..errors import UserError, blame, listing
-from .coco import text_id
-from .described import Entry, assemble, check_one_per_split, described_source, files_with, read_json, root_of, split_of
+from ..files import read_json
+from .described import (
+    Entry,
+    assemble,
+    check_distinct,
+    check_one_per_split,
+    described_source,
+    files_with,
+    root_of,
+    split_of,
+)
 
 FORMAT = "vqa"
 
@@ -38,10 +47,11 @@ def read_labels(path: Path) -> dict[str, dict[str, object]]:
     """By question id."""
     dataset = read_json(path)
     with blame(f"Cannot read {path} as VQA's annotations"):
+        check_distinct([text_id(record["question_id"]) for record in dataset["annotations"]], path)
         return {
             text_id(record["question_id"]): {
                 "answers": [checked_text(answer["answer"]) for answer in record["answers"]],
-                "type": record.get("answer_type", "other"),
+                "type": text_id(record.get("answer_type", "other")),
             }
             for record in dataset["annotations"]
         }
@@ -51,6 +61,7 @@ def _entries(path: Path, answers: Path | None) -> Iterator[Entry]:
     dataset, labels = read_json(path), read_labels(answers) if answers else {}
     with blame(f"Cannot read {path} as VQA's questions"):
         ids = [text_id(record["question_id"]) for record in dataset["questions"]]
+        check_distinct(ids, path)
         if answers and (unmatched := sorted(labels.keys() ^ set(ids))):
             raise UserError(f"{path} and {answers} do not belong together. Only one has {listing(unmatched, 5)}.")
         folder = dataset.get("data_subtype", "train2014").replace("test-dev", "test")
