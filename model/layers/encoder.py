@@ -63,7 +63,7 @@ class Layer(nn.Module):
     def update(self, nodes: Tensor, attended: Tensor) -> Tensor:
         """All that follows attention."""
         nodes = self.attention_norm(nodes + self.dropout(self.attention_output(attended)))
-        return self.output_norm(nodes + self.dropout(self.contract(functional.gelu(self.expand(nodes)))))
+        return self.output_norm(nodes + self.dropout(self.contract(self.expand(nodes, gelu=True))))
 
     def attention_of(self, nodes: Tensor, bias: Tensor) -> Tensor:
         """For one example alone, the [heads, N, N] weights that the fused kernel never shows."""

@@ -3,19 +3,41 @@
 Float32 products go through oneDNN: PyTorch sends them to MKL, which leaves AVX-512 unused on AMD's CPUs.
 """
 
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...pipeline.hardware import has_bfloat16
+
 _HAS_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_ONEDNN_TYPES = [torch.float32] * _HAS_AVX512 + [torch.bfloat16] * (_HAS_AVX512 and has_bfloat16(torch.device("cpu")))
+FEWEST_PACKED = 2**17  # weights
+USUAL_ROWS = 1024
 FEWEST_OPERATIONS = 2**23  # below this, preparing a kernel for a new shape costs more than it saves
 
 
 class Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+    """In scoring on a CPU it keeps its weights in oneDNN's own layout, which every product would otherwise make."""
+
+    _packed: tuple[object, Tensor, Tensor | None] | None = None
+
+    def forward(self, input: Tensor, gelu: bool = False) -> Tensor:
+        dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else input.dtype
+        is_scoring = not (self.training or torch.is_grad_enabled())
+        if not (is_scoring and input.is_cpu and dtype in _ONEDNN_TYPES and self.weight.numel() >= FEWEST_PACKED):
+            output = linear(input, self.weight, self.bias)
+            return functional.gelu(output) if gelu else output
+        if not self._packed or self._packed[0] != (dtype, self.weight._version):
+            weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().to(dtype), USUAL_ROWS)
+            self._packed = (dtype, self.weight._version), weight, None if self.bias is None else self.bias.to(dtype)
+        then = ("gelu", [], "none") if gelu else ("none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(input.to(dtype), *self._packed[1:], *then)
+
+    def train(self, mode: bool = True) -> Self:
+        self._packed = None
+        return super().train(mode)
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -23,6 +45,13 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if _suits_onednn(inputs, weight):
         return cast(Tensor, _OneDnnLinear.apply(inputs, weight, bias))
     return functional.linear(inputs, weight, bias)
+
+
+def add_linear(sums: Tensor, inputs: Tensor, weight: Tensor) -> Tensor:
+    """`sums + linear(inputs, weight)`, with no gradient. It may overwrite `sums`."""
+    if _suits_onednn(inputs, weight):
+        return torch.ops.mkldnn._linear_pointwise.binary(inputs, sums, weight.contiguous(), None, "add")
+    return sums.addmm_(inputs, weight.T)
 
 
 def table(rows: int, width: int) -> nn.Embedding:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..layers.linear import linear
+from ..layers.linear import add_linear, linear
 from ..layers.packing import Pairs
 
 VALUES_PER_THREAD = 2**19  # in one slice of a hidden layer
@@ -70,7 +70,7 @@ class _Outputs(torch.autograd.Function):
     def forward(ctx: Any, pairs: Pairs, *inputs: Tensor) -> Tensor:
         edges, last = inputs[1], inputs[-1]
         outputs = edges.new_empty(len(edges), len(last))
-        _forward(ctx, pairs, inputs, lambda rows, outer: torch.mm(outer, last.T, out=outputs[rows]))
+        _forward(ctx, pairs, inputs, lambda rows, outer: outputs[rows].copy_(linear(outer, last)))
         return outputs
 
     @staticmethod
@@ -101,7 +101,7 @@ def _forward(ctx: Any, pairs: Pairs, inputs: tuple[Tensor, ...], then: Callable[
     inner = _TermSums.forward(ctx, pairs, terms)
     outer = torch.empty_like(inner)
     for rows in _slices(inner):
-        inner[rows].addmm_(edges[rows], from_edges.T).relu_()
+        torch.clamp(add_linear(inner[rows], edges[rows], from_edges), min=0, out=inner[rows])
         then(rows, torch.clamp(linear(inner[rows], second), min=0, out=outer[rows]))
     ctx.save_for_backward(inner, outer, *inputs[1:])
     return outer
@@ -118,7 +118,7 @@ def _backward(ctx: Any, at_outer_of: Callable[[slice, Tensor], Tensor]) -> tuple
         at_inner = _through_relu(linear(at_outer, second.T), inner[rows], out=inner[rows])  # `inner` is done with
         at_from_edges.append(_outer_sum(edges[rows], at_inner))
         if at_edges is not None:
-            torch.mm(at_inner, from_edges, out=at_edges[rows])
+            at_edges[rows] = linear(at_inner, from_edges.T)
     _, at_terms = _TermSums.backward(ctx, inner)
     return None, at_terms, at_edges, torch.stack(at_from_edges).sum(dim=0).T, torch.stack(at_second).sum(dim=0)
 
