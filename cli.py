@@ -1,5 +1,6 @@
 """The `vlg` command. Each command parses its options, calls one function and prints the result."""
 
+import atexit
 import functools
 import gc
 import logging
@@ -49,6 +50,7 @@ def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[
         def run(as_json: bool, **options: Any) -> None:
             gc.set_threshold(50_000)  # importing torch makes objects by the million, and each sweep visits them all
 
+            atexit.register(gc.freeze)  # nor need they be swept on the way out
             import dataclasses
             import json
 

@@ -23,13 +23,18 @@ def short_name(name: str) -> str:
 
 
 @contextmanager
-def loading(name: str, role: str, option: str) -> Iterator[None]:
+def loading(name: str, role: str, option: str, uses_transformers: bool = True) -> Iterator[None]:
     """Load a model without the libraries' chatter, and with one clear message if it cannot be had."""
     log.info("Loading the %s %s.", role, name)
+    if uses_transformers:
+        hush_transformers()
+    mend = f"Check the name and your access to the hub, or give another model or a local folder with {option}."
+    with blame(f"Cannot load the {role} {name}", mend):
+        yield
+
+
+def hush_transformers() -> None:
     from transformers.utils import logging
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    mend = f"Check the name and your access to the hub, or give another model or a local folder with {option}."
-    with blame(f"Cannot load the {role} {name}", mend):
-        yield

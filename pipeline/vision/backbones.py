@@ -17,7 +17,7 @@ from torchvision.ops import roi_align
 
 from ..errors import UserError
 from ..hardware import Hardware
-from ..hub import loading
+from ..hub import hush_transformers, loading
 from .frozen_resnet import freeze
 
 MAX_ASPECT = 1000 / 600  # Fast R-CNN's limit on the long side, relative to the short one
@@ -65,11 +65,10 @@ class FastRcnn(Backbone):
         self.head = resnet.layer4
 
     def describe(self, pixels: Tensor, boxes: Tensor) -> Tensor:
-        feature_map = self.trunk(pixels.to(self.hardware.dtype)).float()
+        feature_map = self.trunk(pixels.to(self.hardware.dtype))
         features = []
         for some in boxes.split(REGIONS_PER_PASS):
             regions = _align(feature_map, some / self.STRIDE, self.REGION_SIDE)
-            regions = regions.to(self.hardware.dtype, memory_format=torch.channels_last)
             features.append(self.head(regions).mean(dim=(2, 3), dtype=torch.float32))
         return torch.cat(features)
 
@@ -124,6 +123,7 @@ class TransformersMap(PooledMap):
     def __init__(self, name: str, image_size: int, hardware: Hardware) -> None:
         from transformers import AutoImageProcessor, AutoModel
 
+        hush_transformers()
         processor: Any = AutoImageProcessor.from_pretrained(name)
         network = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
         network = getattr(network, "vision_model", network)
@@ -145,7 +145,7 @@ class TransformersMap(PooledMap):
 def load_backbone(name: str, image_size: int, device: str, precision: str) -> Backbone:
     """`name` is a timm model's name, or the hub name or folder of a timm or transformers model."""
     hardware = Hardware.choose(device, precision)
-    with loading(name, "backbone", "--backbone"):
+    with loading(name, "backbone", "--backbone", uses_transformers=False):
         timm_name = _timm_name(name)
         if timm_name is None:
             backbone: Backbone = TransformersMap(name, image_size, hardware)
@@ -172,7 +172,25 @@ def _timm_name(name: str) -> str | None:
 
 
 def _align(feature_map: Tensor, boxes: Tensor, side: int) -> Tensor:
-    """RoIAlign of boxes given in cells. `aligned` puts a cell's value at its centre, not at its corner."""
-    # A box with no width would get no sampling points, and so no features.
-    boxes = torch.cat([boxes[:, :2], torch.maximum(boxes[:, 2:], boxes[:, :2] + 1e-3)], dim=1)
-    return roi_align(feature_map, [boxes], output_size=[side, side], aligned=True)
+    """RoIAlign of [K, 4] boxes given in cells -> [K, width, side, side], channels last.
+
+    It weighs rows and columns apart, so it is two matrix products, which are several times as fast as its own kernel.
+    """
+    rows, columns = feature_map.shape[2:]
+    by_row, by_column = (
+        _weights(boxes[:, first::2], cells, side).to(feature_map.dtype) for first, cells in ((1, rows), (0, columns))
+    )
+    strips = by_row.flatten(0, 1) @ feature_map[0].permute(1, 2, 0).flatten(1)  # [K * side, columns * width]
+    return (by_column[:, None] @ strips.view(len(boxes), side, columns, -1)).permute(0, 3, 1, 2)
+
+
+def _weights(spans: Tensor, cells: int, side: int) -> Tensor:
+    """[K, 2] starts and ends along one axis -> [K, side, cells], each cell's part in each of RoIAlign's bins.
+
+    `aligned` puts a cell's value at its centre, not at its corner.
+    """
+    start, end = spans.T
+    end = torch.maximum(end, start + 1e-3)  # a box with no width would get no sampling points, and so no features
+    boxes = torch.stack([start, torch.zeros_like(start), end, torch.ones_like(end)], dim=1)
+    one_hot = torch.eye(cells, device=spans.device)[None, :, None]  # a picture one cell high, with a channel per cell
+    return roi_align(one_hot, [boxes], output_size=[1, side], aligned=True)[:, :, 0].mT

@@ -66,10 +66,12 @@ class _Fused(nn.Module):
         self.arguments = conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, conv.groups
 
     def forward(self, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        convolve = torch.ops.mkldnn._convolution_pointwise
+        """It overwrites `shortcut`."""
         if shortcut is None:
-            return convolve(maps, *self.arguments, "relu", [], "")
-        return convolve.binary(maps, shortcut, *self.arguments, "add", 1.0, "relu", [], "")
+            return torch.ops.mkldnn._convolution_pointwise(maps, *self.arguments, "relu", [], "")
+        shortcut = shortcut.contiguous(memory_format=torch.channels_last)
+        add_to = torch.ops.mkldnn._convolution_pointwise_.binary
+        return add_to(shortcut, maps, *self.arguments, "add", 1.0, "relu", [], "")
 
 
 # Winograd's F(4, 3) from the points 0, 1, -1, 2, -2 and infinity (Lavin and Gray, 2016). The Kronecker square of
