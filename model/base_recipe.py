@@ -78,9 +78,12 @@ AnyRecipe = TypeVar("AnyRecipe", bound=BaseRecipe)
 
 
 def load_among(
-    recipes: Mapping[str, AnyRecipe], source: str | Path, settings: Mapping[str, object]
+    recipes: Mapping[str, AnyRecipe], source: str | Path, settings: Mapping[str, object], known: str | None = None
 ) -> tuple[str, AnyRecipe]:
-    """The name and contents of a named recipe or a YAML file, with `settings` applied on top."""
+    """The name and contents of a named recipe or a YAML file, with `settings` applied on top.
+
+    The encoder is looked for, unless it is the `known` one.
+    """
     name, path = str(source), Path(source)
     if name in recipes:
         recipe = recipes[name]
@@ -95,7 +98,9 @@ def load_among(
     else:
         raise UserError(f"There is no recipe or file called {name}. The recipes are: {listing([*recipes])}.")
     recipe = _apply(recipe, settings, "--set")
-    return name, recipe if recipe.init else replace(recipe, encoder=model_name(recipe.encoder))
+    return name, recipe if recipe.init or recipe.encoder == known else replace(
+        recipe, encoder=model_name(recipe.encoder)
+    )
 
 
 def _read_keys(path: Path) -> dict[str, object]:

@@ -10,6 +10,7 @@ from ..pipeline.corpus import REFER
 from ..pipeline.digests import FileDigests, fingerprint
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import remove_partials
+from ..pipeline.hub import model_name
 from ..pipeline.manifests import read_manifest, write_manifest
 from ..pipeline.progress import log
 from ..pipeline.tables import Refs
@@ -62,7 +63,9 @@ def train(
     """Train a named recipe or a recipe file, with `settings` on top. Repeating a call resumes its run."""
     workspace, ranks = Workspace(workdir), Ranks.from_environment()
     task, also = choose_task(workspace.corpus(), task), as_list(also)
-    recipe_name, chosen = load_among(recipes_of(task), recipe, settings or {})
+    begun = _manifest_if_begun(Run.named(workspace, run)) if run else {}
+    # A run that has begun seldom needs what it started from, which may be gone.
+    recipe_name, chosen = load_among(recipes_of(task), recipe, settings or {}, begun.get("recipe", {}).get("encoder"))
     if also and task != "pretrain":
         raise UserError("--also adds other workspaces' data to pre-training. Give --task pretrain, or leave it out.")
     if edges and task != REFER:
@@ -74,16 +77,11 @@ def train(
     data.require("train")
     with FileDigests(workspace.root / "digests.json") as digests:
         excluded = excluded_images(workspace, as_list(exclude_images), digests)
-    resumed = Run.named(workspace, run) if run else None
-    if resumed and not resumed.exists() and any(resumed.folder.glob("*.safetensors")):
-        raise UserError(f"{resumed.folder} holds weights but no run.json. Restore that, or give another --run.")
-    # A run that has begun seldom needs what it started from, which may be gone.
-    has_begun = resumed and resumed.last.exists()
-    start = resumed.manifest()["start_digest"] if resumed and has_begun else _start_of(workspace, chosen)[1]
+    start = begun["start_digest"] if begun else _start_of(workspace, chosen)[1]
 
     def find_parent() -> Run | None:
         parent, digest = _start_of(workspace, chosen)
-        if digest != start:
+        if begun and digest != start:
             raise UserError(f"The run must begin again, and {chosen.init or chosen.encoder} has changed. Put it back.")
         return parent
 
@@ -141,13 +139,19 @@ def train(
     return TrainingResult(target.name, str(target.folder), **figures)
 
 
+def _manifest_if_begun(run: Run) -> dict[str, Any]:
+    if not run.exists() and any(run.folder.glob("*.safetensors")):
+        raise UserError(f"{run.folder} holds weights but no run.json. Restore that, or give another --run.")
+    return run.manifest() if run.last.exists() else {}
+
+
 def _start_of(workspace: Workspace, recipe: BaseRecipe) -> tuple[Run | None, str]:
     """The run that the recipe starts from, if any, and what identifies the starting weights."""
     if recipe.init:
         (parent := Run.find(workspace, recipe.init)).require_best()
         return parent, checksum_of(parent.best, parent.mend())
     with FileDigests(workspace.root / "digests.json") as digests:
-        return None, digests.of_model(recipe.encoder)
+        return None, digests.of_model(model_name(recipe.encoder))
 
 
 def _options(task: str, data: Data, also: Sequence[str | Path], exclude_images: list[str], precision: str) -> list[str]:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 MAX_NAMED = 1000
 MAX_PIXELS = 250_000_000  # the largest phone cameras give 200 million
+_TOO_LARGE = f"it is over the limit of {MAX_PIXELS:,} pixels"
 COCO_FOLDERS = (
     "images",
     "images/mscoco/images/train2014",
@@ -136,7 +137,8 @@ class Album:
 def _cause(error: Exception) -> str:
     if isinstance(error, FileNotFoundError | KeyError):
         return "missing"
-    return "not a picture" if type(error).__name__ == "UnidentifiedImageError" else str(error).rstrip(".")
+    pillows = {"UnidentifiedImageError": "not a picture", "DecompressionBombError": _TOO_LARGE}
+    return pillows.get(type(error).__name__) or str(error).rstrip(".")
 
 
 @lru_cache(maxsize=4)
@@ -240,5 +242,5 @@ def _opened(file: IO[bytes] | Path) -> Iterator["Image"]:
         if stored.format == "EPS":
             raise ValueError("it is a PostScript program, which vlg never runs")
         if stored.width * stored.height > MAX_PIXELS:
-            raise ValueError(f"it has {stored.width:,} x {stored.height:,} pixels, and the limit is {MAX_PIXELS:,}")
+            raise ValueError(_TOO_LARGE)
         yield stored

@@ -18,6 +18,7 @@ from .region_builder import RegionBuilder
 from .region_options import DETECT, IMPORTED, NO_BACKBONE, RegionOptions
 from .region_sets import feature_width
 from .runner import Runner
+from .unpacking import is_zip, remove_older, unpack
 from .workspace import Workspace, as_list
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
@@ -85,7 +86,11 @@ def extract_rois(
     )
     if shard_size < 1:
         raise UserError(f"--shard-size must be at least 1, not {shard_size}.")
-    workspace, source = Workspace(workdir), find_source(data, split_by, images, instances)
+    workspace, folder, archives = Workspace(workdir), Path(data), [Path(data).expanduser().absolute()] * is_zip(data)
+    if archives:
+        with workspace.writing() as digests:
+            folder = unpack(workspace, archives[0], digests)
+    source = find_source(folder, split_by, images, instances)
     boxes = choices.checked_boxes(source.default_boxes)
     backbone = IMPORTED if features else str(backbone or DEFAULT_BACKBONE)
     has_pixels = not features and backbone.lower() != NO_BACKBONE
@@ -107,7 +112,9 @@ def extract_rois(
                 size = (image_size or DEFAULT_IMAGE_SIZE) if has_pixels else None
                 regions, extracted = stage.from_pictures(objects, {"backbone": backbone, "image_size": size, **origin})
         remember_dataset(workspace, source, album, digests)
-        remember_regions(workspace, regions, choices.command(data), files, pictures, digests)
+        remember_regions(workspace, regions, choices.command(data), files + archives, pictures, digests)
+        if archives:
+            remove_older(workspace, folder)
 
         splits, official = coverage(corpus, regions) if is_refer(corpus) else {}, official_sizes(source.name)
         counts = [corpus.settings["untidy"], *(shard.facts.get("untidy", {}) for shard in regions.shards)]

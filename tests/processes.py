@@ -48,8 +48,10 @@ def output_of(*command, seconds=300):
     return output
 
 
-def on_two_ranks(*arguments):
+def two_ranks(*arguments):
     launch = "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()
-    return json.loads(
-        output_of(sys.executable, "-m", "torch.distributed.run", *launch, "-m", "--", "vlg.cli", *arguments, "--json")
-    )
+    return sys.executable, "-m", "torch.distributed.run", *launch, "-m", "--", "vlg.cli", *arguments, "--json"
+
+
+def on_two_ranks(*arguments):
+    return json.loads(output_of(*two_ranks(*arguments)))

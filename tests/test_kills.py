@@ -2,55 +2,75 @@
 
 import json
 import random
-import time
+import shutil
 
 import pytest
-import torch
-from helpers import contents
-from processes import VLG, output_of, running, wait_until
-from safetensors.torch import load_file
+from forked import Forked
+from helpers import contents, lines
+
+from vlg.model.checkpoints import checksum_of, load
+from vlg.pipeline import extract_rois
 
 pytestmark = pytest.mark.slow
+KILLS = 20
 
 
-def size_of(path):
-    return path.stat().st_size if path.exists() else 0
+def killed_and_finished(command, start, tmp_path):
+    """Yields an unbroken workspace beside a broken one, and the last command's output. Half are killed twice."""
+    whole, broken, generator = tmp_path / "whole", tmp_path / "broken", random.Random(0)
+    (unbroken := Forked(*command, "--workdir", shutil.copytree(start, whole))).output()
+    kills = 0
+    while kills < KILLS:
+        shutil.rmtree(broken, ignore_errors=True)
+        shutil.copytree(start, broken)
+        for _ in range(generator.choice((1, 2))):
+            kills += Forked(*command, "--workdir", broken).kill_after(generator.uniform(0, unbroken.seconds))
+        output = Forked(*command, "--workdir", broken, "--json").output()
+        assert not list(broken.rglob("*.partial"))
+        yield whole, broken, json.loads(output.splitlines()[-1])
 
 
-def test_killed_training_ends_with_the_weights_of_an_unbroken_run(prepared, tiny_bert):
-    settings = f"encoder={tiny_bert}", "epochs=12", "batch_size=16", "dropout=0.1", "learning_rate=1e-3"
-    train = *VLG, "train", *(f"--set={s}" for s in settings), "--precision=fp32", "--workdir", prepared
-    whole, broken = prepared / "runs/whole", prepared / "runs/broken"
-    output_of(*train, "--run", whole.name)
-
-    generator = random.Random(0)
-    for kill in range(8):
-        with running(*train, "--run", broken.name, "--checkpoint-every", 0) as process:
-            before = size_of(broken / "metrics.jsonl")
-            wait_until(lambda before=before: size_of(broken / "metrics.jsonl") > before)
-            time.sleep(generator.uniform(0, 0.4) if kill % 2 else 0)  # with no wait, a checkpoint is being written
-            assert process.poll() is None
-    assert not (broken / "result.json").exists()
-    output_of(*train, "--run", broken.name)
-
-    for name in ("best.safetensors", "last.safetensors"):
-        torch.testing.assert_close(load_file(broken / name), load_file(whole / name), atol=0, rtol=0)
-    logs = [map(json.loads, (run / "metrics.jsonl").read_text().splitlines()) for run in (whole, broken)]
-    assert all((a["step"], a.get("loss")) == (b["step"], b.get("loss")) for a, b in zip(*logs, strict=True))
-    assert not list(broken.glob("*.partial"))
+def shard_files(workdir):
+    return len([file for file in workdir.rglob("*") if file.suffix in (".h5", ".zarr")])
 
 
 @pytest.mark.parametrize("store", ["hdf5", "zarr"])
-def test_killed_extraction_keeps_its_finished_shards(scenes, tiny_resnet, tmp_path, store):
-    extract = *VLG, "extract-rois", scenes, "--backbone", tiny_resnet, "--shard-size", 1, "--store", store, "--json"
-    output_of(*extract, "--workdir", tmp_path / "whole")
+def test_killed_extraction_keeps_its_finished_shards(scenes, tiny_resnet, tiny_detector, tmp_path, store):
+    command = "extract-rois", scenes, "--backbone", tiny_resnet, "--image-size", 256, "--shard-size", 5
+    command += "--store", store, *("--detector", tiny_detector) * (store == "hdf5")
+    (tmp_path / "empty").mkdir()
+    extracted = set()
+    for whole, broken, result in killed_and_finished(command, tmp_path / "empty", tmp_path):
+        assert contents(broken) == contents(whole) and shard_files(broken) == shard_files(whole)
+        extracted.add(result["extracted_images"])
+    assert extracted - {0, 40}
 
-    journal, generator = tmp_path / "broken/regions/tiny-resnet-600/journal.jsonl", random.Random(0)
-    for _ in range(3):
-        with running(*extract, "--workdir", tmp_path / "broken"):
-            before = size_of(journal)
-            wait_until(lambda before=before: size_of(journal) > before)
-            time.sleep(generator.uniform(0, 0.1))
-    assert 0 < json.loads(output_of(*extract, "--workdir", tmp_path / "broken"))["extracted_images"] <= 37
-    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
-    assert not list(tmp_path.glob("broken/**/*.partial"))
+
+@pytest.mark.parametrize(("stage", "type"), [("embed", "clip"), ("build-edges", "glove")])
+def test_killed_word_stages_end_with_the_same_shards(scenes, glove, tiny_clip, tmp_path, stage, type):
+    extract_rois(scenes, backbone="none", shard_size=1, workdir=tmp_path / "start")
+    command = stage, "--type", type, "--model", glove if type == "glove" else tiny_clip
+    for whole, broken, _ in killed_and_finished(command, tmp_path / "start", tmp_path):
+        assert contents(broken) == contents(whole) and shard_files(broken) == shard_files(whole)
+
+
+def test_killed_training_ends_with_the_weights_and_log_of_an_unbroken_run(prepared, tiny_bert, tmp_path):
+    settings = f"encoder={tiny_bert}", "epochs=4", "batch_size=16", "dropout=0.1", "learning_rate=3e-2"
+    command = "train", *(f"--set={own}" for own in settings), "--precision=fp32", "--run=it", "--checkpoint-every=0"
+    for *workdirs, _ in killed_and_finished(command, prepared, tmp_path):
+        whole, broken = (workdir / "runs/it" for workdir in workdirs)
+        for name in ("best.safetensors", "last.safetensors"):
+            assert checksum_of(broken / name) == checksum_of(whole / name) and load(broken / name)
+        logs = [
+            [(line["step"], line.get("loss"), line.get("val_score")) for line in lines(run / "metrics.jsonl")]
+            for run in (whole, broken)
+        ]
+        assert logs[0] == logs[1]
+        assert len({json.loads((run / "result.json").read_text())["best_step"] for run in (whole, broken)}) == 1
+
+
+def test_killed_scoring_ends_with_the_same_predictions(trained, tmp_path):
+    start = shutil.copytree(trained.parents[1], tmp_path / "start", ignore=shutil.ignore_patterns("predictions"))
+    for *workdirs, _ in killed_and_finished(("eval", "--split=train", "--split=val"), start, tmp_path):
+        whole, broken = ([*map(lines, sorted(own.glob("predictions/*/*.jsonl")))] for own in workdirs)
+        assert broken == whole and len(whole) == 2

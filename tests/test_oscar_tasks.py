@@ -171,9 +171,11 @@ def test_a_folder_is_captioned_with_the_words_asked_for_and_a_broken_picture_is_
     picture = Image.open(next((data / "images").iterdir()))
     for mode, name in (("L", "a.jpg"), ("RGBA", "b.png"), ("CMYK", "c.JPG")):
         picture.convert(mode).save(folder / name)
+    (turned := Image.Exif())[0x0112] = 6
+    picture.save(folder / "e.jpg", exif=turned)
     (folder / "d.jpg").write_bytes((folder / "a.jpg").read_bytes()[:300])
     result = vlg.json("predict", folder, BOX, "--include", "hot dog")
-    assert ["hot dog" in own["text"] for own in result["predictions"]] == [True] * 3
+    assert ["hot dog" in own["text"] for own in result["predictions"]] == [True] * 4
     assert ["d.jpg" in message for message in result["unreadable"]] == [True]
     assert "cannot spell" in vlg.error("predict", folder, BOX, "--include", "犬")
     assert "do not fit" in vlg.error("predict", folder, BOX, "--include", "q" * 30)

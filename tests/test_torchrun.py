@@ -1,11 +1,14 @@
 import json
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
-from processes import on_two_ranks
+from helpers import editing
+from processes import on_two_ranks, running, two_ranks, wait_until
 from safetensors.torch import load_file
 
+from vlg.model.checkpoints import checksum_of
 from vlg.pipeline.ingest import split_sizes
 from vlg.pipeline.workspace import Workspace
 
@@ -47,3 +50,23 @@ def test_two_ranks_score_each_example_once(vlg, prepared, tiny_bert):
         Path(score["predictions"]).unlink()
     assert alone[0]["splits"]["test"]["examples"] <= 64
     assert chosen(on_two_ranks(*evaluate)) == alone
+
+
+@pytest.mark.slow
+def test_two_ranks_carry_on_from_a_checkpoint_with_batches_in_unequal_parts(vlg, own_scenes, tiny_bert, tmp_path):
+    with editing(own_scenes) as (refs, instances):  # a sentence about the first image fills a part on its own
+        instances["annotations"] += [{"id": f"x{n}", "image_id": 0, "bbox": [n % 99, 1, 2, 2]} for n in range(520)]
+        del refs[1:4]
+    vlg.json("extract-rois", own_scenes, "--backbone", "none")
+    settings = f"encoder={tiny_bert}", "graph=none", "epochs=2", "dropout=0.1"
+    train = "train", *(f"--set={setting}" for setting in settings), "--precision=fp32", "--run"
+    whole = Path(on_two_ranks(*train, "whole")["folder"])
+
+    broken = whole.with_name("broken")
+    with running(*two_ranks(*train, "broken")) as launcher:
+        wait_until((broken / "last.safetensors").exists)
+        for process in psutil.Process(launcher.pid).children():
+            process.kill()
+    assert not (broken / "result.json").exists()
+    on_two_ranks(*train, "broken")
+    assert checksum_of(broken / "last.safetensors") == checksum_of(whole / "last.safetensors")

@@ -175,9 +175,10 @@ def test_an_encoder_that_is_not_there_or_not_whole_is_an_error(train, vlg, tiny_
     assert "lacks weights: bert.encoder.layer.1.output.dense.weight" in train(encoder=broken, how=vlg.error)
 
 
-def test_a_flipped_bit_in_a_checkpoint_is_named(train, vlg):
-    path = Path(train(steps=1)["folder"], "best.safetensors")
-    contents = bytearray(path.read_bytes())
-    contents[-100] ^= 1
-    path.write_bytes(contents)
-    assert f"{path}: it fails its checksum" in vlg.error("eval")
+def test_a_tiny_set_is_learnt_by_heart_at_the_rate_that_is_printed(vlg, own_scenes, tiny_bert):
+    with editing(own_scenes) as (refs, _):
+        refs[:] = [ref | {"sentences": [{"sent_id": 0, "sent": "abcd"[n % 4]}]} for n, ref in enumerate(refs[:12])]
+    vlg.json("extract-rois", own_scenes, "--backbone", "none")
+    settings = f"encoder={tiny_bert}", "graph=none", "epochs=60", "learning_rate=3e-3", "box_jitter=0"
+    assert "learning rate 0.003" in vlg.text("train", *(f"--set={own}" for own in settings))
+    assert vlg.json("eval", "--split", "train")["splits"]["train"]["accuracy"] == 100

@@ -25,6 +25,8 @@ def find_source(
     request = Request(_existing(data, "a dataset's folder or annotation file"), split_by, None)
     if instances:
         request = replace(request, instances=_existing(instances, "COCO's instances file"))
+    if request.data.suffix.lower() == ".zip" and request.data.is_file():
+        raise UserError(f"{data} is a zip file. Unpack it, and give its folder.")
     for reader in _READERS.values():
         if source := reader.find(request):
             if split_by and reader is not refer:
