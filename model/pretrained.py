@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ..pipeline.errors import UserError, blame, listing
-from ..pipeline.hub import loading
+from ..pipeline.hub import asking_hub_once, loading
 from ..pipeline.progress import log
 from ..pipeline.region_options import IMPORTED
 from .base_recipe import BaseRecipe
@@ -75,7 +75,10 @@ def load_tokenizer(name: str, encoder: EncoderShape) -> str:
     """A BERT tokenizer, from a hub name or a folder, as the JSON that the `tokenizers` library reads."""
     from transformers import AutoTokenizer
 
-    with blame(f"Cannot load the tokenizer {name}", "It needs a BERT's vocab.txt or tokenizer.json."):
+    with (
+        blame(f"Cannot load the tokenizer {name}", "It needs a BERT's vocab.txt or tokenizer.json."),
+        asking_hub_once(name),
+    ):
         tokenizer: Any = AutoTokenizer.from_pretrained(name, tokenizer_type="bert")
     # A folder with no vocabulary yields just the special tokens. Some models pad their table a little.
     if not encoder.vocabulary * 0.9 <= len(tokenizer) <= encoder.vocabulary:

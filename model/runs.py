@@ -13,6 +13,7 @@ import yaml
 from ..pipeline.corpus import REFER
 from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.files import append_text, write_text
+from ..pipeline.hub import asking_hub_once
 from ..pipeline.manifests import has_manifest, read_manifest, write_manifest
 from ..pipeline.progress import log
 from ..pipeline.workspace import Workspace
@@ -164,7 +165,7 @@ def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     log.info("Looking for the run %s on the Hugging Face hub.", name)
-    with blame(f"There is no run {name} here, and the hub does not give one"):
+    with blame(f"There is no run {name} here, and the hub does not give one"), asking_hub_once(name):
         # That file first, so as not to fetch gigabytes of some other kind of model.
         if not Run(Path(snapshot_download(name, allow_patterns="run.json"))).exists():
             raise ValueError("that repository has no run.json")

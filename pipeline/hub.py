@@ -7,6 +7,8 @@ from pathlib import Path
 from .errors import UserError, blame
 from .progress import log
 
+HUB_SECONDS = 10
+
 
 def model_name(name: str | Path) -> str:
     """A hub name as it is; a local path made absolute, so that it means the same from any folder or worker."""
@@ -29,8 +31,33 @@ def loading(name: str, role: str, option: str, uses_transformers: bool = True) -
     if uses_transformers:
         hush_transformers()
     mend = f"Check the name and your access to the hub, or give another model or a local folder with {option}."
-    with blame(f"Cannot load the {role} {name}", mend):
+    with blame(f"Cannot load the {role} {name}", mend), asking_hub_once(name):
         yield
+
+
+@contextmanager
+def asking_hub_once(name: str) -> Iterator[None]:
+    """Ask the hub once, and use only what is cached if it does not answer.
+
+    The libraries would retry each of a model's files for half a minute.
+    """
+    from huggingface_hub import constants, get_session
+
+    was_offline = constants.HF_HUB_OFFLINE
+    if not was_offline and not Path(name).exists():
+        try:
+            answer = get_session().head(f"{constants.ENDPOINT}/{name}/resolve/main/config.json", timeout=HUB_SECONDS)
+            constants.HF_HUB_OFFLINE = answer.status_code >= 500
+        except Exception:  # of requests or of httpx, by the hub library's version
+            constants.HF_HUB_OFFLINE = True
+    try:
+        yield
+    except Exception as error:
+        if constants.HF_HUB_OFFLINE and not was_offline and not isinstance(error, UserError):
+            raise OSError(f"{constants.ENDPOINT} does not answer, and no whole copy is cached") from error
+        raise
+    finally:
+        constants.HF_HUB_OFFLINE = was_offline
 
 
 def hush_transformers() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from forked import Forked
-from helpers import contents, lines, only_set
+from helpers import contents, lines
 from processes import VLG, free_port
 
 from vlg.model import evaluate, loop
@@ -76,7 +76,7 @@ def same_weights(first, second):
 def test_a_damaged_shard_is_named_and_only_it_is_made_again(stages, train, vlg, prepared, kind, how):
     vlg.json("build-edges", "--type=spatial")
     before, names = contents(prepared), shard_names(prepared)
-    shard = (Workspace().corpus() if kind == "corpus" else only_set(prepared, kind)).shards[-1]
+    shard = (Workspace().corpus() if kind == "corpus" else Workspace().sets(kind)[0]).shards[-1]
     path, array = Path(shard.store.locate(shard.name)), {"corpus": "word_ids", "regions": "features"}.get(kind, kind)
     decay(path, how, path.read_bytes().index(shard.read_arrays([array])[array].tobytes()))
 
@@ -278,4 +278,4 @@ def test_a_hub_that_cannot_be_reached_gives_one_message(prepared, scenes, tmp_pa
     words = [*VLG, *(scenes if word == "DATA" else word for word in command), "--workdir", prepared]
     done = subprocess.run(words, env=os.environ | closed, capture_output=True, text=True, timeout=120)
     [error] = [line for line in done.stderr.splitlines() if not line.startswith(("Using", "Loading"))]
-    assert done.returncode == 1 and f"Cannot load the {name}" in error
+    assert done.returncode == 1 and f"Cannot load the {name}" in error and "does not answer" in error
