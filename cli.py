@@ -3,6 +3,7 @@
 import atexit
 import functools
 import gc
+import io
 import logging
 import os
 import re
@@ -59,6 +60,8 @@ def command(name: str, workdir: str = "artifacts, or $VLG_WORKDIR") -> Callable[
             from .report.terminal import describe, printable_lines
 
             leads = Ranks.from_environment().leads
+            if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot hold every phrase's letters
+                sys.stdout.reconfigure(errors="backslashreplace")
             log = logging.getLogger("vlg")
             log.handlers, log.propagate = [_Stderr()], False
             log.setLevel(logging.INFO if leads else logging.WARNING)

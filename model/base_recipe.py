@@ -89,7 +89,7 @@ def load_among(
         recipe = recipes[name]
     elif path.is_file():
         written = _read_keys(path)
-        base = str(written.pop("base", "") or "default")
+        base = str(written.pop("base", "") or "default").lower()
         if base not in recipes:
             raise UserError(
                 f"{path}: there is no recipe {base} to use as the base. Choose from: {listing([*recipes])}."

@@ -1,6 +1,5 @@
 """Translate other projects' state dicts through tables of key patterns."""
 
-import pickle
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -8,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from ..pipeline.errors import UserError, blame, listing
+from ..pipeline.hub import read_weights
 
 DROP = None
 Rule = tuple[str, str | Callable[[Tensor], dict[str, Tensor]] | None]
@@ -52,11 +51,7 @@ def bert_rules(prefix: str) -> list[Rule]:
 def read_state(path: Path) -> dict[str, Tensor]:
     """The tensors of a PyTorch or safetensors file, under today's names."""
     with blame(f"Cannot read {path} as a checkpoint of weights alone"):
-        try:
-            is_safetensors = path.suffix == ".safetensors"
-            contents = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:  # torch's own message advises running the file's code
-            raise ValueError("it is another kind of file, or it names code, which vlg never runs") from error
+        contents = read_weights(path)
         state: Any = contents.get("state_dict", contents)
         old_names = {".gamma": ".weight", ".beta": ".bias"}
         return {

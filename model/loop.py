@@ -17,7 +17,7 @@ from .base_recipe import BaseRecipe
 from .learner import Learner
 from .runs import Run
 from .stream import Stream
-from .tensorboard import tensorboard
+from .tensorboard import Board
 from .weights import save_tensors
 
 STEPS_PER_RECORD = 10  # reading the loss makes a GPU wait, so it is done only this often
@@ -73,12 +73,7 @@ class Loop:
         """Carry on from `standing` to the end, on the stream's batches from that step."""
         if self.ranks.leads:
             self.run.forget_metrics_after(self.standing.step)
-        with tensorboard(
-            self.run.folder / "tensorboard" if self.ranks.leads else None, self.standing.step + 1
-        ) as self._plot:
-            self._run_steps(batches)
-
-    def _run_steps(self, batches: Iterator[Any]) -> None:
+            self._board = Board(self.run.folder / "tensorboard", self.standing.step + 1)
         if self._ends_epoch and self.standing.validated_step < self.standing.step:
             self._finish_epoch()
         steps = range(self.standing.step, self.steps)
@@ -160,7 +155,7 @@ class Loop:
     def _log(self, **figures: float) -> None:
         if self.ranks.leads:
             self.run.log_metrics({"step": self.standing.step, "epoch": self._epoch, **figures})
-            self._plot(self.standing.step, figures)
+            self._board.plot(self.standing.step, figures)
 
 
 class _Interval:

@@ -49,7 +49,7 @@ def start_from_bert(name: str) -> Start:
     with loading(name, "encoder", "--set encoder="):
         from transformers import AutoConfig, BertForPreTraining
 
-        config = AutoConfig.from_pretrained(name)
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         positions = getattr(config, "position_embedding_type", "absolute")
         if (config.model_type, getattr(config, "hidden_act", None), positions) != ("bert", "gelu", "absolute"):
             raise UserError(f"The encoder {name} is not a standard BERT (its type is {config.model_type}). Give one.")
@@ -79,7 +79,7 @@ def load_tokenizer(name: str, encoder: EncoderShape) -> str:
         blame(f"Cannot load the tokenizer {name}", "It needs a BERT's vocab.txt or tokenizer.json."),
         asking_hub_once(name),
     ):
-        tokenizer: Any = AutoTokenizer.from_pretrained(name, tokenizer_type="bert")
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False, tokenizer_type="bert")
     # A folder with no vocabulary yields just the special tokens. Some models pad their table a little.
     if not encoder.vocabulary * 0.9 <= len(tokenizer) <= encoder.vocabulary:
         raise UserError(f"The tokenizer {name} has {len(tokenizer):,} tokens, and the model {encoder.vocabulary:,}.")

@@ -1,13 +1,16 @@
 """Pretrained models by hub name or local path."""
 
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from .errors import UserError, blame
 from .progress import log
 
 HUB_SECONDS = 10
+WEIGHT_FILES = "pytorch_model.bin", "model.safetensors"
 
 
 def model_name(name: str | Path) -> str:
@@ -31,7 +34,7 @@ def loading(name: str, role: str, option: str, uses_transformers: bool = True) -
     if uses_transformers:
         hush_transformers()
     mend = f"Check the name and your access to the hub, or give another model or a local folder with {option}."
-    with blame(f"Cannot load the {role} {name}", mend), asking_hub_once(name):
+    with blame(f"Cannot load the {role} {name}", mend), asking_hub_once(name), _refusing_code():
         yield
 
 
@@ -65,3 +68,24 @@ def hush_transformers() -> None:
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+
+
+def read_weights(path: Path) -> Any:
+    """A safetensors or PyTorch file that holds no code."""
+    import torch
+    from safetensors.torch import load_file
+
+    with _refusing_code():
+        return load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+
+
+@contextmanager
+def _refusing_code() -> Iterator[None]:
+    try:
+        yield
+    except pickle.UnpicklingError as error:  # torch's own message advises running the file's code
+        raise ValueError("it is another kind of file, or it names code, which vlg never runs") from error
+
+
+def weights_in(folder: Path) -> Path:
+    return next((folder / name for name in WEIGHT_FILES if (folder / name).is_file()), folder / WEIGHT_FILES[0])

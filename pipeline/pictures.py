@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -67,6 +68,8 @@ def image_finder(images: Mapping[str, str]) -> Callable[[str], str | None]:
 def _spellings(file_name: str) -> Iterator[str]:
     """COCO 2014 and 2017 hold the same pictures under other names, and in a folder for each split."""
     yield file_name
+    if not file_name.isascii():  # a Mac may write an accent apart from its letter
+        yield from (unicodedata.normalize(form, file_name) for form in ("NFC", "NFD"))
     if _COCO_NAME.fullmatch(base := file_name.rpartition("/")[2]):
         number = image_key(base)
         yield from (number, f"COCO_train2014_{number}", f"COCO_val2014_{number}")

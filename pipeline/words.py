@@ -2,6 +2,7 @@
 
 import re
 import string
+import unicodedata
 
 # Only marks at which BERT splits too, so that tokenising word by word equals tokenising the sentence.
 _MARKS = re.escape(string.punctuation + "\u2018\u2019\u201c\u201d\u2026\u2013\u2014")
@@ -23,7 +24,7 @@ def swap_sides(word: str) -> str:
 
 def split_words(text: str) -> list[str]:
     """Words and single punctuation marks. "t-shirt" and "man's" are one word each."""
-    return _WORD.findall(text)
+    return _WORD.findall(unicodedata.normalize("NFC", text))  # a Mac may write an accent apart from its letter
 
 
 def simple_words(text: str) -> list[str]:

@@ -67,7 +67,11 @@ def tiny_clip(tmp_path_factory):
     import torch
     import transformers
     from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.modules import CLIPModel
+
+    try:
+        from sentence_transformers.sentence_transformer.modules import CLIPModel
+    except ImportError:  # as in version 5.1
+        from sentence_transformers.models import CLIPModel
 
     raw, folder = tmp_path_factory.mktemp("raw-clip"), tmp_path_factory.mktemp("models") / "tiny-clip"
     characters = string.ascii_letters + string.punctuation

@@ -13,7 +13,6 @@ _context.set_forkserver_preload(
         "gensim.models",
         "h5py",
         "sentence_transformers",
-        "torch.utils.tensorboard",
         "transformers.models.bert.modeling_bert",
         "vlg.model.refer.session",
         "vlg.pipeline.vision.backbones",

@@ -10,10 +10,12 @@ import zlib
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import contents, editing, lines
 from processes import ONE_THREAD, VLG
 
 from vlg.model.refer.batch import PAIRS_AT_ONCE
+from vlg.pipeline.readers import find_source, read_corpus
 from vlg.pipeline.workspace import Workspace
 from vlg.workflows.task_scenes import draw_task_dataset
 
@@ -179,3 +181,71 @@ def test_a_report_shows_no_picture_from_outside_the_folder(vlg, own_scenes, tiny
     report = vlg.json("report")
     assert report["pictures_missing"] == Path(report["path"]).read_text().count("data:image/jpeg") > 0
     assert "must stay inside" in vlg.error("report", "--images", own_scenes / "images")
+
+
+@pytest.mark.parametrize("kept", [0, 30])
+@pytest.mark.parametrize(("task", "name"), [("caption", "captions_val.json"), ("vqa", "val_annotations.json")])
+def test_a_failed_download_does_not_make_its_split_vanish(vlg, tmp_path, task, name, kept):
+    draw_task_dataset(tmp_path, task, {"train": 2, "val": 2})
+    (tmp_path / name).write_text((tmp_path / name).read_text()[:kept])
+    assert f"{name} is empty, cut short" in vlg.error("extract-rois", tmp_path, "--backbone=none")
+
+
+@pytest.mark.parametrize(
+    ("captions", "listed"),
+    [
+        ('a.jpg#0\tA "café" , red\n', "a.jpg"),
+        ('"a.jpg#0"\t"A ""café"" , red"\t\r\n', '"A.JPG",\r\n'),
+        ('a.jpg#0\t"A ""café"" , red"\r', "\ufeffa.jpg\n\n"),
+    ],
+)
+def test_flickr_files_that_went_through_a_spreadsheet(vlg, tmp_path, captions, listed):
+    (tmp_path / "Flickr8k.token.txt").write_bytes(captions.encode())
+    (tmp_path / "train.txt").write_bytes(listed.encode())
+    [image] = read_corpus(find_source(tmp_path)).images
+    assert [(own.split, own.text) for own in image.examples] == [("train", 'A "café" , red')]
+    (tmp_path / "Flickr8k.token.txt").write_text("a.jpg#0\tA dog\tchecked")
+    assert "line 1 is not" in vlg.error("extract-rois", tmp_path)
+
+
+@pytest.mark.parametrize("line", ["{},{}\n", '"{}";"{}";\r', "{}\t{}\r\n\r\n"])
+def test_nlvr2_results_as_a_spreadsheet_saves_them(vlg, tmp_path, line):
+    draw_task_dataset(tmp_path, "nlvr2", {"val": 2})
+    verdicts = [(own["identifier"], own["label"].upper()) for own in lines(tmp_path / "val.json")]
+    text = "".join(line.format(*row) for row in [("My results", ""), ("id", "label"), *verdicts])
+    score = "score", "--task=nlvr2", tmp_path / "results.csv", tmp_path / "val.json"
+    (tmp_path / "results.csv").write_bytes(text.encode("utf-8-sig"))
+    assert vlg.json(*score)["accuracy"] == 100
+    (tmp_path / "results.csv").write_bytes(text.encode() + b"val-9-0-0,maybe")
+    assert "is not an identifier" in vlg.error(*score)
+
+
+def test_accents_are_found_however_they_are_composed(vlg, scenes, tmp_path):
+    shutil.copy(scenes / "images/scene_00000.png", tmp_path / "caf\u00e9.png")
+    (tmp_path / "a.csv").write_bytes(f"{TABLE}cafe\u0301.png,cafe\u0301,1,1,9,9".encode())
+    (tmp_path / "glove.txt").write_bytes("caf\u00e9 1 2 3".encode())
+    vlg.json("extract-rois", tmp_path / "a.csv", "--backbone=none", "--boxes=annotated")
+    assert vlg.json("embed", "--type=glove", "--model", tmp_path / "glove.txt")["out_of_vocabulary"] == 0
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+@pytest.mark.parametrize("role", ["resnet", "detector", "bert", "clip"])
+def test_a_model_whose_weights_name_code_is_refused(request, vlg, prepared, scenes, tmp_path, role):
+    folder = shutil.copytree(request.getfixturevalue(f"tiny_{role}"), tmp_path / "model")
+    [weights] = folder.rglob("model.safetensors")
+    torch.save({"weight": MakesAFolder(tmp_path / "ran")}, weights.with_name("pytorch_model.bin"))
+    weights.unlink()
+    command = {
+        "resnet": ["extract-rois", scenes, "--backbone", folder],
+        "detector": ["extract-rois", scenes, "--detector", folder],
+        "bert": ["train", f"--set=encoder={folder}"],
+        "clip": ["build-edges", "--type=clip", "--model", folder],
+    }[role]
+    assert "names code" in vlg.error(*command, "--workdir", prepared) and not (tmp_path / "ran").exists()

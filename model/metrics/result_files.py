@@ -1,10 +1,10 @@
 """`score`: judge any system's result file, and write the files that the benchmarks take."""
 
-import csv
-import io
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -70,11 +70,12 @@ def answer_scores(task: str, ids: Sequence[str], answers: Sequence[str], labels:
 
 def _read_results(path: Path, task: str) -> dict[str, str]:
     if task == "nlvr2":
-        with blame(f"Cannot read {path}", "Each line must be an identifier, a comma, and True or False."):
-            rows = (row for row in csv.reader(io.StringIO(read_text(path))) if "".join(row).strip())
-            pairs = [(key.strip(), truth.strip().capitalize()) for key, truth in rows]
-            if odd := [truth for _, truth in pairs[1:] if truth not in nlvr2.TRUTHS]:  # the first may be a header
-                raise ValueError(f"it has {odd[0]!r}")
+        rows = [re.findall(r'[^\s,;"]+', line) for line in read_text(path).splitlines()]
+        lines = [(number, row) for number, row in enumerate(rows, start=1) if row]
+        pairs = [(row[0], row[1].capitalize()) for _, row in lines if _is_verdict(row)]
+        # Any lines before the first verdict are a title or a header.
+        if odd := [n for n, row in dropwhile(lambda line: not _is_verdict(line[1]), lines) if not _is_verdict(row)]:
+            raise UserError(f"{path}, line {odd[0]:,} is not an identifier, a comma, and True or False.")
     else:
         id_key, text_key = _KEYS[task]
         mend = f"It must be a JSON list of objects with `{id_key}` and `{text_key}`, as eval's .submission.json is."
@@ -88,6 +89,10 @@ def _read_results(path: Path, task: str) -> dict[str, str]:
     if not results:
         raise UserError(f"{path} holds no results.")
     return results
+
+
+def _is_verdict(cells: list[str]) -> bool:
+    return len(cells) == 2 and cells[1].capitalize() in nlvr2.TRUTHS
 
 
 def _captions(results: dict[str, str], path: Path, truth: Path, metrics: Sequence[str]) -> Figures:

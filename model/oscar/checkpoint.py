@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...pipeline.errors import UserError, blame
 from ...pipeline.files import read_json, read_text
+from ...pipeline.hub import weights_in
 from ...pipeline.readers.nlvr2 import TRUTHS
 from ...pipeline.readers.refer import read_plain_pickle
 from ..foreign_keys import DROP, Rule, bert_rules, check_fit, read_state, translate
@@ -17,7 +18,6 @@ from .architecture import OscarArchitecture
 from .network import BOX_NUMBERS, OscarModel
 from .recipes import OSCAR_RECIPES
 
-WEIGHT_FILES = "pytorch_model.bin", "model.safetensors"
 _TASKS = {"image_captioning": "caption", "ir": "retrieval", "nlvr": "nlvr2", "vqa_text": "vqa", "gqa": "gqa"}
 
 
@@ -41,7 +41,7 @@ RULES: list[Rule] = [
 def read_folder(folder: Path, task: str | None, answers: Path | None) -> tuple[OscarModel, list[str]]:
     """The model, and the file's keys that it has no use for. `training_args.bin` is a pickle, and is never opened."""
     config_path = folder / "config.json"
-    path = next((folder / name for name in WEIGHT_FILES if (folder / name).is_file()), folder / WEIGHT_FILES[0])
+    path = weights_in(folder)
     with blame(f"Cannot read {config_path}", "An OSCAR folder has config.json, pytorch_model.bin and vocab.txt."):
         config = dict(read_json(config_path))
     if config.get("hidden_act", "gelu") != "gelu":

@@ -51,6 +51,8 @@ def _shows(path: Path, keys: Sequence[str]) -> bool:
         ends = file.read(GLIMPSE)
         file.seek(max(path.stat().st_size - GLIMPSE, 0))
         ends = (ends + file.read()).replace(b"\0", b"")  # UTF-16 has zeros between the letters
+    if split_of(path) and not ends.rstrip().endswith((b"}", b"]")):  # else its split would vanish unnoticed
+        raise UserError(f"{path} is empty, cut short or not JSON. Replace it, or move it away.")
     return all(f'"{key}"'.encode() in ends for key in keys)
 
 

@@ -12,7 +12,7 @@ from .described import Entry, assemble, check_one_per_split, described_source, s
 
 FORMAT = "flickr"
 PICTURE_FOLDERS = "Flicker8k_Dataset", "Flickr8k_Dataset.zip", "flickr30k-images", "flickr30k_images"
-_LINE = re.compile(r"(.+?)#(\d+)(?:\s+(.*))?")
+_LINE = re.compile(r'"?(.+?)#(\d+)"?(?:\s+([^\t]*))?')
 
 
 def find(request: Request) -> Source | None:
@@ -32,9 +32,11 @@ def read(source: Source) -> Corpus:
     path, *lists = source.annotations
     splits: dict[str, str] = {}
     for file in lists:
-        for name in filter(None, map(str.strip, read_text(file).splitlines())):
-            if splits.setdefault(_image_id(name), split_of(file)) != split_of(file):
-                raise UserError(f"{file} lists {name}, which is in the split {splits[_image_id(name)]} too.")
+        if not (names := [name for line in read_text(file).splitlines() if (name := line.strip('" \t,;'))]):
+            raise UserError(f"{file} lists no pictures. Replace it, or move it away.")
+        for name in names:
+            if splits.setdefault(key := _image_id(name).casefold(), split_of(file)) != split_of(file):
+                raise UserError(f"{file} lists {name}, which is in the split {splits[key]} too.")
     entries, untidy = [], Counter[str]()
     for number, line in enumerate(re.split(r"\r\n?|\n", read_text(path)), start=1):
         if not line.strip():
@@ -42,12 +44,14 @@ def read(source: Source) -> Corpus:
         if not (match := _LINE.fullmatch(line.strip())):
             raise UserError(f"{path}, line {number:,} is not a picture's name, # and a number, a tab and a caption.")
         name, image_id = match[1], _image_id(match[1])
-        if lists and image_id not in splits:
+        if lists and image_id.casefold() not in splits:
             untidy["captions of pictures in no split, skipped"] += 1
         else:
             text = _unquoted(match[3] or "")
-            entries.append(Entry(f"{name}#{match[2]}", splits.get(image_id, UNSPLIT), text, image_id, name))
-    untidy["listed pictures with no caption, skipped"] = len(splits.keys() - {entry.image_id for entry in entries})
+            entries.append(Entry(f"{name}#{match[2]}", splits.get(image_id.casefold(), UNSPLIT), text, image_id, name))
+    if untidy and not entries:
+        raise UserError(f"{listing([file.name for file in lists])} list none of the pictures in {path}.")
+    untidy["listed pictures with no caption, skipped"] = len(splits.keys() - {e.image_id.casefold() for e in entries})
     corpus = assemble(entries, source)
     return replace(corpus, untidy=corpus.untidy + untidy)
 

@@ -15,7 +15,8 @@ from ..corpus import text_id
 from ..errors import UserError, blame, listing
 from ..files import read_text
 
-SUFFIXES = ".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson"
+JSON_SUFFIXES = ".jsonl", ".ndjson"
+SUFFIXES = ".csv", ".tsv", ".tab", ".txt", *JSON_SUFFIXES
 SEPARATORS = ",\t;|"
 ROWS_ABOVE_HEADER = 30
 MAX_CELL = 2**20  # characters
@@ -77,7 +78,8 @@ def simplified(name: object) -> str:
 def read_table(path: Path) -> TableFile:
     """A table with at least an image column and a phrase column."""
     text = read_text(path)
-    columns, rows = _json_lines(path, text) if text.lstrip().startswith("{") else _delimited(path, text)
+    is_json = path.suffix.lower() in JSON_SUFFIXES or text.lstrip().startswith("{")
+    columns, rows = (_json_lines if is_json else _delimited)(path, text)
     return TableFile(path, columns, rows)
 
 

@@ -17,7 +17,7 @@ from torchvision.ops import roi_align
 
 from ..errors import UserError
 from ..hardware import Hardware
-from ..hub import hush_transformers, loading
+from ..hub import hush_transformers, loading, read_weights, weights_in
 from .frozen_resnet import freeze
 
 MAX_ASPECT = 1000 / 600  # Fast R-CNN's limit on the long side, relative to the short one
@@ -124,8 +124,8 @@ class TransformersMap(PooledMap):
         from transformers import AutoImageProcessor, AutoModel
 
         hush_transformers()
-        processor: Any = AutoImageProcessor.from_pretrained(name)
-        network = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
+        processor: Any = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        network = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32).eval()
         network = getattr(network, "vision_model", network)
         super().__init__(network, processor.image_mean, processor.image_std, image_size, hardware)
         if hasattr(network.config, "patch_size") and not hasattr(network.config, "depths"):  # a ViT with no stages
@@ -150,7 +150,9 @@ def load_backbone(name: str, image_size: int, device: str, precision: str) -> Ba
         if timm_name is None:
             backbone: Backbone = TransformersMap(name, image_size, hardware)
         else:
-            network = timm.create_model(timm_name, pretrained=True).eval()
+            network = timm.create_model(timm_name, pretrained=not Path(name).is_dir()).eval()
+            if Path(name).is_dir():  # timm's own reader would run a file's code
+                network.load_state_dict(read_weights(weights_in(Path(name))))
             if isinstance(network, ResNet):
                 return FastRcnn(network, image_size, hardware)
             backbone = TimmMap(network, image_size, hardware)

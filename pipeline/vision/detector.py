@@ -26,9 +26,9 @@ class Detector:
         with loading(settings.name, "detector", "--detector"):
             from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-            self.processor: Any = AutoImageProcessor.from_pretrained(settings.name)
+            self.processor: Any = AutoImageProcessor.from_pretrained(settings.name, trust_remote_code=False)
             loaded: Any = AutoModelForObjectDetection.from_pretrained(
-                settings.name, dtype=torch.float32, output_loading_info=True
+                settings.name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
             )
             self.network, report = loaded
             if report["missing_keys"]:  # transformers would leave them random
