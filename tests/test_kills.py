@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 
 import pytest
@@ -27,7 +28,7 @@ def killed_and_finished(command, start, tmp_path):
             kills += Forked(*command, "--workdir", broken).kill_after(generator.uniform(0, unbroken.seconds))
         output = Forked(*command, "--workdir", broken, "--json").output()
         assert not list(broken.rglob("*.partial"))
-        yield whole, broken, json.loads(output.splitlines()[-1])
+        yield whole, broken, json.loads(re.search("(?m)^{.*", output)[0])
 
 
 def shard_files(workdir):
