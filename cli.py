@@ -161,7 +161,9 @@ word_precision = click.option(
 @click.option("--instances", metavar="FILE", help="COCO's instances, for data with no boxes, if not near DATA.")
 @click.option("--split-by", metavar="unc|umd|...", help="REFER's split scheme, if DATA has several.")
 @click.option("--store", metavar="hdf5|zarr|URL", help="A URL such as s3://bucket/prefix means Zarr.  [default: hdf5]")
-@click.option("--shard-size", type=click.IntRange(min=1), metavar="N", help="Images per new shard.  [default: 256]")
+@click.option(
+    "--shard-size", type=click.IntRange(min=1), metavar="N", help="The most images per shard.  [default: 256]"
+)
 @device
 @precision
 @scheduler
@@ -170,7 +172,7 @@ def extract_rois(**options: Any) -> object:
 
     DATA is a table of image, phrase and box (CSV, TSV or JSON Lines); RefCOCO, RefCOCO+ or RefCOCOg as a REFER folder,
     MDETR's JSON or Hugging Face parquet; or the folder or a file of COCO, nocaps, Karpathy's splits, Flickr8k,
-    Flickr30k, VQA v2, GQA or NLVR2.
+    Flickr30k, VQA v2, GQA or NLVR2. A folder may be zipped.
     """
     from .pipeline import extract_rois
 

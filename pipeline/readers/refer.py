@@ -46,9 +46,9 @@ def find(request: Request) -> Source | None:
 def read(source: Source) -> Corpus:
     """The images that some sentence refers to, in the order of the instances file."""
     refs_path, instances_path = source.files
+    corpus, annotation_ids = read_instances(instances_path)  # first, so that the refs reuse the memory of its JSON
     with blame(f"Cannot read {refs_path} as REFER's list of refs"):
         refs = list(read_plain_pickle(refs_path))
-    corpus, annotation_ids = read_instances(instances_path)
     images = {image.id: image for image in corpus.images}
 
     refs_so_far: Counter[str] = Counter()
