@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow browser lint benchmark
+.PHONY: install demo test test-slow test-lowest browser lint benchmark
 
 install: $(INSTALLED)
 
@@ -19,6 +19,13 @@ test: lint browser
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+# The quick tests at the lowest versions that pyproject.toml allows.
+test-lowest: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable ".[dev]"
+	.venv/lowest/bin/python -m pytest
 
 # The page of `vlg serve` is tested in Chromium. CI installs it; elsewhere that test is skipped without it.
 browser:

@@ -1,11 +1,11 @@
 """Training and scoring. Importing this package does not import torch; the first real work does."""
 
-from .answers import Answer, Candidate, Matches, Predictions, Replies, Reply
 from .evaluation import evaluate
 from .importing import ImportResult, import_checkpoint
 from .inventory import Status, status
 from .metrics.result_files import Scores, score
 from .oscar.evaluation import TaskEvaluation
+from .predictions import Answer, Candidate, Matches, Predictions, Replies, Reply
 from .refer.comparison import Ablation
 from .refer.evaluation import Evaluation, SplitScore
 from .refer.recipes import RECIPES, Recipe

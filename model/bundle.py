@@ -85,7 +85,7 @@ def _copy_model(run: Run, workspace: Workspace, path: Path, digest: str) -> None
     shared = workspace.root / "models" / digest
     if not shared.exists():
         remove_partials(shared.parent)
-        with FileDigests(workspace.root / "digests.json") as digests:
+        with workspace.digests() as digests:
             if digests.of_model(str(path)) != digest:
                 log.info("%s is gone or has changed, so this run will not be able to read new photographs.", path)
                 return

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ..pipeline import edge_sets
+from ..pipeline.corpus_facts import is_refer, split_sizes
 from ..pipeline.digests import fingerprint
 from ..pipeline.edge_sets import ANY, edge_source
 from ..pipeline.edge_types import edge_type
 from ..pipeline.edges import build_edges
 from ..pipeline.errors import UserError, listing
-from ..pipeline.ingest import is_refer, split_sizes
 from ..pipeline.region_options import IMPORTED
 from ..pipeline.region_sets import NO_REGIONS, feature_width, open_regions, region_source
 from ..pipeline.shards import ShardSet

@@ -50,7 +50,9 @@ def evaluate(
     scored.require_best()
     if not scored.result.exists():
         log.info("The run %s is unfinished; scoring its best epoch so far.", scored.name)
-    files = {split: ScoreFiles(workspace, scored, split, options.suffix()) for split in splits}
+    own_boxes = scored.manifest().get("trained_on", {}).get("regions", {}).get("boxes")
+    suffix = f".{data.regions.name}" * (own_boxes not in (None, data.regions.settings["boxes"])) + options.suffix()
+    files = {split: ScoreFiles(workspace, scored, split, suffix) for split in splits}
     if scored.task() == REFER:
         return evaluate_refer(scored, data, files, device, precision, workers)
     return evaluate_task(scored, data, files, options, device, precision)

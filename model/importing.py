@@ -46,9 +46,9 @@ def import_checkpoint(
     target = Run.named(Workspace(workdir), run or (path.resolve().name if path.is_dir() else path.stem))
     _check_free(target)
 
-    from .oscar.checkpoint import read_folder
+    from .oscar.importer import read_folder
     from .pretrained import load_tokenizer
-    from .refer.checkpoint import read_checkpoint
+    from .refer.importer import read_checkpoint
     from .weights import save_tensors
 
     if config_path:

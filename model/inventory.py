@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..pipeline import edge_sets
+from ..pipeline.corpus_facts import is_refer, split_sizes
 from ..pipeline.errors import UserError
-from ..pipeline.ingest import is_refer, split_sizes
 from ..pipeline.manifests import read_manifest
 from ..pipeline.origins import command_of
 from ..pipeline.region_sets import feature_width, staleness
-from ..pipeline.shards import MANIFEST, ShardSet, doubted
+from ..pipeline.shards import MANIFEST, ShardSet
 from ..pipeline.workspace import CORPUS, Workspace, is_locked
 from .runs import Run
 
@@ -92,7 +92,7 @@ def _set_items(workspace: Workspace, corpus: ShardSet) -> list[Item]:
 def _set_item(shards: ShardSet, detail: str, problem: str | None, mend: str | None) -> Item:
     if not problem and None in shards.shards[0].store.stamps([shard.name for shard in shards.shards]):
         problem = "missing shards"
-    if not problem and doubted(shards.workdir / shards.folder):
+    if not problem and shards.is_doubted():
         problem = "damaged shards"
     kind, size = shards.folder.partition("/")[0], _size(shards.workdir / shards.folder)
     name = shards.settings["dataset"] if kind == CORPUS else shards.name

@@ -69,6 +69,11 @@ class Learner:
         self.optimizer.zero_grad()
         return torch.stack([torch.stack(losses).sum(), norm])
 
+    def share_statistics(self) -> None:
+        """Give every process the leader's batch norms, which are the ones saved."""
+        for buffer in self.model.buffers() if self.ranks.count > 1 else ():
+            torch.distributed.broadcast(buffer, 0)
+
     def optimizer_state(self) -> Weights:
         return {
             f"{OPTIMIZER_PREFIX}{name}/{key}": value

@@ -132,15 +132,17 @@ class Loop:
     def _keep_if_best(self) -> None:
         standing, score = self.standing, None
         if self.validate:
+            self.learner.share_statistics()
             score = self.validate()
             self.learner.model.train()
-            self._log(val_score=score)
             log.info("Epoch %d of %d: val %s %.2f", self._epoch, self.epochs, self.metric, score)
         is_first = standing.best_score is None and standing.step > standing.best_step
         if is_first or (score or 0) > (standing.best_score or 0):
             if self.ranks.leads:
                 save_best(self.run, self.learner.model, standing.step, score)
             standing.best_step, standing.best_score = standing.step, score
+        if score is not None:  # last, as a failure above has the validation repeated
+            self._log(val_score=score)
 
     def _save_last(self) -> None:
         self._saved = time.monotonic()

@@ -14,11 +14,8 @@ from .base_recipe import BaseRecipe
 from .foreign_keys import DROP, Rule, bert_rules, translate
 from .layers.encoder_shape import EncoderShape
 from .oscar.architecture import OscarArchitecture
-from .refer.architecture import Architecture
-from .refer.recipes import Recipe
 from .runs import Run
-from .tasks.refer import ReferModel
-from .weights import Weights, empty_model, load_best
+from .weights import Weights, load_best
 
 _BERT_RULES: list[Rule] = [*bert_rules(r"bert\."), (r"cls\.(?:seq_relationship|predictions\.decoder)\..+", DROP)]
 
@@ -58,15 +55,7 @@ def start_from_bert(name: str) -> Start:
     absent = set(report["missing_keys"])  # transformers leaves them random
     if needed := sorted(key for key in absent if not key.startswith(("cls.", "bert.pooler."))):
         raise UserError(f"The encoder {name} lacks weights: {listing(needed)}.")
-    shape = EncoderShape(
-        vocabulary=config.vocab_size,
-        positions=config.max_position_embeddings,
-        width=config.hidden_size,
-        layers=config.num_hidden_layers,
-        heads=config.num_attention_heads,
-        feed_forward_width=config.intermediate_size,
-        norm_epsilon=config.layer_norm_eps,
-    )
+    shape = EncoderShape.of_bert(config.to_dict())
     weights, _ = translate({key: own for key, own in bert.named_parameters() if key not in absent}, _BERT_RULES, name)
     return Start(shape, weights, load_tokenizer(name, shape))
 
@@ -97,28 +86,6 @@ def start_from_run(run: Run, regions: dict[str, Any]) -> Start:
         return Start(architecture.encoder, weights, run.tokenizer(), oscar=architecture)
     edge_types = trained_on and tuple(edges["type"] for edges in trained_on["edges"])
     return Start(architecture.encoder, weights, run.tokenizer(), architecture.smooth_geometry, edge_types)
-
-
-def new_model(
-    recipe: Recipe, start: Start, feature_width: int, edge_channels: int, edge_types: tuple[str, ...] = ()
-) -> ReferModel:
-    """The recipe's model, with every weight of `start` that fits it."""
-    encoder = start.encoder_for(recipe)
-    if recipe.graph != "none" and any(layer >= encoder.layers for layer in recipe.mask_layers):
-        log.info("The encoder ends at layer %d, so the later mask_layers have no effect.", encoder.layers - 1)
-    model = empty_model(Architecture.of(recipe, encoder, feature_width, edge_channels))
-    torch.manual_seed(recipe.seed)
-    model.to_empty(device="cpu").initialise(recipe)
-
-    own = model.state_dict()
-    fitting = start.fitting(own)
-    if start.smooth_geometry != recipe.smooth_geometry:  # of one shape, but reading other sinusoids
-        fitting.pop("embeddings.geometry.weight", None)
-    is_incomplete = any(name.startswith("graph.") and name not in fitting for name in own)
-    if is_incomplete or start.edge_types not in (None, edge_types):  # half a graph is worse than a new one
-        fitting = {name: tensor for name, tensor in fitting.items() if not name.startswith("graph.")}
-    load_start(model, fitting, recipe)
-    return model
 
 
 def load_start(model: nn.Module, fitting: Weights, recipe: BaseRecipe) -> None:

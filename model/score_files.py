@@ -31,9 +31,10 @@ class ScoreFiles:
     def read(self, inputs: str) -> dict[str, Any] | None:
         if not (self.predictions.exists() and (saved := read_cache(self.summary, inputs))):
             return None
-        if saved["predictions_digest"] != FileDigests().of_file(self.predictions):
-            log.warning("%s has changed since it was written, so it is made again.", self.predictions)
-            return None
+        for name, digest in saved["files"].items():
+            if FileDigests().of_model(str(path := self.predictions.with_name(name))) != digest:
+                log.warning("%s is gone or has changed, so it is made again.", path)
+                return None
         return saved["score"]
 
     @contextmanager
@@ -48,8 +49,9 @@ class ScoreFiles:
             file.writelines(json.dumps(record) + "\n" for record in records)
 
     def write_score(self, inputs: str, heading: dict[str, Any], score: dict[str, Any]) -> None:
-        digest = FileDigests().of_file(self.predictions)
-        write_cache(self.summary, {**heading, "predictions_digest": digest, "score": score}, inputs)
+        names = filter(None, [self.predictions.name, score.get("submission")])
+        files = {name: FileDigests().of_file(self.predictions.with_name(name)) for name in names}
+        write_cache(self.summary, {**heading, "files": files, "score": score}, inputs)
 
 
 def scores_of(

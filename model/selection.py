@@ -9,11 +9,11 @@ import numpy as np
 
 from ..pipeline.candidates import coverage, right_candidates
 from ..pipeline.corpus import Source
+from ..pipeline.corpus_facts import is_refer
 from ..pipeline.digests import FileDigests, fingerprint
 from ..pipeline.errors import UserError, listing
-from ..pipeline.ingest import is_refer
 from ..pipeline.manifests import cached
-from ..pipeline.pictures import image_key
+from ..pipeline.picture_names import image_key
 from ..pipeline.readers import find_source, read_corpus
 from ..pipeline.shards import Shard
 from ..pipeline.splitting import assign_splits

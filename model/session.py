@@ -134,13 +134,19 @@ class Session(ABC, Generic[AnyRecipe]):
         model, standing = saved.model, saved.standing
         log.info("Making %s again, as it was at step %s.", run.best, f"{standing.best_step:,}")
         if standing.best_step != standing.step:
-            model, tokenizer = self._begin(recipe, find_parent(), selection)
+            try:
+                model, tokenizer = self._begin(recipe, find_parent(), selection)
+                steps = range(standing.best_step)
+            except UserError as error:
+                log.warning("%s So the weights of step %s take their place.", error, f"{standing.step:,}")
+                tokenizer, steps, standing.best_step = run.tokenizer(), range(0), standing.step
             course = self.course(model.train(), tokenizer, recipe, selection)
-            learner, steps = course.learner(), total_steps(recipe, course.stream)
-            with progress("training", standing.best_step, "steps") as advance:
-                for step, batch in enumerate(course.stream.batches(range(standing.best_step), self.loader_workers)):
-                    learner.learn(batch, step, learning_rate(recipe, step, steps))
-                    advance(1)
-            standing.best_score = course.validate() if course.validate else None  # a GPU does not repeat itself
+            if steps:
+                learner, total = course.learner(), total_steps(recipe, course.stream)
+                with progress("training", len(steps), "steps") as advance:
+                    for step, batch in enumerate(course.stream.batches(steps, self.loader_workers)):
+                        learner.learn(batch, step, learning_rate(recipe, step, total))
+                        advance(1)
+            standing.best_score = course.validate() if course.validate else None
         if self.ranks.leads:
             save_best(run, model, standing.best_step, standing.best_score)

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from ..pipeline.errors import UserError
 from ..pipeline.heap import forget_old_kernels, trimming
@@ -27,7 +27,7 @@ Example = TypeVar("Example")
 Loaded = TypeVar("Loaded")
 
 
-class Stream(Dataset[Parcel[AnyBatch] | Parts[AnyBatch] | UserError], Generic[Loaded, AnyBatch], ABC):
+class Stream(Dataset[Any], Generic[Loaded, AnyBatch], ABC):
     """Batch `step` depends on the seed and `step` alone. That is all there is to resuming, and why any number of
     loader workers give the same batches.
     """
@@ -73,11 +73,13 @@ class Stream(Dataset[Parcel[AnyBatch] | Parts[AnyBatch] | UserError], Generic[Lo
         own = examples[self.ranks.rank :: self.ranks.count]
         return (own, self.ranks.count) if own else (examples[:1], 0)
 
-    def __getitem__(self, step: int) -> Parcel[AnyBatch] | Parts[AnyBatch] | UserError:
+    def __getitem__(self, step: int) -> Parcel[AnyBatch] | Parts[AnyBatch] | UserError | int:
         """A parcel on a CPU too: it aligns tensors alike in every run, and the order of sums can depend on that."""
         try:
             makers = self.parts(step)
-            return Parcel.of(makers[0]()) if len(makers) == 1 else Parts(makers, self.device)
+            if len(makers) == 1:
+                return Parcel.of(makers[0]())
+            return step if get_worker_info() else Parts(makers, self.device)  # they hold shards, too large to send
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
 
@@ -89,7 +91,9 @@ class Stream(Dataset[Parcel[AnyBatch] | Parts[AnyBatch] | UserError], Generic[Lo
         made = self._made_in_workers(steps, workers, start_method) if workers else self._made_in_thread(steps)
         return trimming(map(self._opened, made))
 
-    def _opened(self, made: Parcel[AnyBatch] | Parts[AnyBatch] | UserError) -> AnyBatch | Parts[AnyBatch]:
+    def _opened(self, made: Parcel[AnyBatch] | Parts[AnyBatch] | UserError | int) -> AnyBatch | Parts[AnyBatch]:
+        if isinstance(made, int):
+            return Parts(self.parts(made), self.device)
         if isinstance(made, UserError):
             raise made
         return made.open(self.device) if isinstance(made, Parcel) else made

@@ -23,7 +23,7 @@ class Board:
     def _write(self, **event: Any) -> None:
         if not self._path:
             return
-        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.compat.proto.event_pb2 import Event  # pyright: ignore[reportAttributeAccessIssue]
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         with writing(self._path):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..pipeline.corpus import REFER
-from ..pipeline.digests import FileDigests, fingerprint
+from ..pipeline.digests import fingerprint
 from ..pipeline.errors import UserError, listing
 from ..pipeline.files import remove_partials
 from ..pipeline.hub import model_name
@@ -75,14 +75,14 @@ def train(
     else:
         data, first_refs = Data.for_oscar(workspace, regions, also), None
     data.require("train")
-    with FileDigests(workspace.root / "digests.json") as digests:
+    with workspace.digests() as digests:
         excluded = excluded_images(workspace, as_list(exclude_images), digests)
     start = begun["start_digest"] if begun else _start_of(workspace, chosen)[1]
 
     def find_parent() -> Run | None:
         parent, digest = _start_of(workspace, chosen)
-        if begun and digest != start:
-            raise UserError(f"The run must begin again, and {chosen.init or chosen.encoder} has changed. Put it back.")
+        if digest != start and (begun or parent):
+            raise UserError(f"{chosen.init or chosen.encoder}, which the run starts from, has changed.")
         return parent
 
     origin = {
@@ -99,10 +99,10 @@ def train(
     with locked(target.folder) if ranks.leads else nullcontext():
         if target.exists():
             _check_same_run(target, origin)
-        if target.result.exists() and load_if_whole(target.best):
+        if (result := _result_if_whole(target)) and load_if_whole(target.best):
             log.info("The run %s has already finished.", target.name)
             target.mark_latest()
-            return TrainingResult(target.name, str(target.folder), **read_manifest(target.result))
+            return TrainingResult(target.name, str(target.folder), **result)
 
         from ..pipeline.hardware import Hardware
         from .oscar.session import OscarSession
@@ -139,6 +139,14 @@ def train(
     return TrainingResult(target.name, str(target.folder), **figures)
 
 
+def _result_if_whole(run: Run) -> dict[str, Any] | None:
+    try:
+        return read_manifest(run.result) if run.result.exists() else None
+    except UserError:
+        log.warning("%s cannot be read, so it is made again.", run.result)
+        return None
+
+
 def _manifest_if_begun(run: Run) -> dict[str, Any]:
     if not run.exists() and any(run.folder.glob("*.safetensors")):
         raise UserError(f"{run.folder} holds weights but no run.json. Restore that, or give another --run.")
@@ -150,7 +158,7 @@ def _start_of(workspace: Workspace, recipe: BaseRecipe) -> tuple[Run | None, str
     if recipe.init:
         (parent := Run.find(workspace, recipe.init)).require_best()
         return parent, checksum_of(parent.best, parent.mend())
-    with FileDigests(workspace.root / "digests.json") as digests:
+    with workspace.digests() as digests:
         return None, digests.of_model(model_name(recipe.encoder))
 
 

@@ -13,8 +13,8 @@ from . import checkpoints
 from .oscar.architecture import OscarArchitecture
 from .oscar.network import OscarModel
 from .refer.architecture import Architecture
+from .refer.network import ReferModel
 from .runs import Run
-from .tasks.refer import ReferModel
 
 Weights = dict[str, Tensor]
 

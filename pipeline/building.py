@@ -62,9 +62,9 @@ def build(plan: Plan, runner: Runner) -> tuple[ShardSet, int]:
     missing = [job for job in jobs.values() if job.inputs not in finished]
     if missing:
         remove_partials(path)  # they may be what filled the disk
-        attempt, tasks = uuid.uuid4().hex[:6], []
+        tasks = []
         for job in missing:
-            blank = Shard(plan.workdir, plan.folder, f"{job.inputs}-{attempt}", job.inputs, plan.store_kind, {}, {})
+            blank = Shard(plan.workdir, plan.folder, "", job.inputs, plan.store_kind, {}, {})
             tasks.append(partial(_write, blank, reusable.get(job.inputs) or job.make))
         with writing(path):
             path.mkdir(parents=True, exist_ok=True)
@@ -122,6 +122,8 @@ def _write(blank: Shard, source: Shard | Callable[[], Contents]) -> Shard:
     else:
         tables, facts = source()
         arrays: Arrays = {name: array for table in tables for name, array in table.to_arrays().items()}
+    # Named here, as a worker that was taken for dead may yet write the same shard as its successor.
+    blank = replace(blank, name=f"{blank.inputs}-{uuid.uuid4().hex[:6]}")
     blank.store.write(blank.name, arrays)
     checksums = {name: checksum(array) for name, array in arrays.items()}
     return replace(blank, checksums=checksums, facts=facts, stamp=blank.store.stamps([blank.name])[0])

@@ -9,6 +9,7 @@ import numpy as np
 from .boxes import IOU_THRESHOLD, iou
 from .corpus import UNNAMED
 from .digests import fingerprint
+from .figures import percent
 from .manifests import cached
 from .ragged import Ragged, offsets_of
 from .shards import ShardSet
@@ -68,7 +69,3 @@ def _coverage(corpus: ShardSet, regions: ShardSet) -> dict[str, Any]:
         split: asdict(Coverage(int(count), percent(covered / count), percent(lucky / count), int(count - covered)))
         for split, (count, covered, lucky) in sorted(totals.items())
     }
-
-
-def percent(fraction: float) -> float:
-    return round(100 * float(fraction), 2)

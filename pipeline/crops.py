@@ -71,7 +71,7 @@ def embed_crops(model: WordModel, picture: "Image", boxes: np.ndarray) -> np.nda
 def _contents(model: WordModel, album: Album, file_names: list[str], region_shard: Shard) -> Contents:
     table = region_shard.read(Boxes)
     vectors = [
-        embed_crops(model, album.open(name, size), boxes / np.tile(size, 2))
-        for name, size, boxes in zip(file_names, table.image_sizes, table.boxes.rows(), strict=True)
+        embed_crops(model, album.open(name, size), boxes)
+        for name, size, boxes in zip(file_names, table.image_sizes, table.fractions().rows(), strict=True)
     ]
     return [Features(np.concatenate(vectors))], {}

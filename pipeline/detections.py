@@ -12,10 +12,10 @@ import numpy as np
 from . import boxes
 from .building import Contents, Job, Plan, build
 from .corpus import UNKNOWN_SIZE, UNNAMED, Objects
+from .corpus_facts import images_of
 from .digests import FileDigests, fingerprint
 from .errors import UserError
 from .hub import short_name
-from .ingest import images_of
 from .pictures import Album
 from .ragged import Ragged
 from .readers.detection_files import read_detections
@@ -105,7 +105,9 @@ def _update(
 def _detected(shard: Shard, album: Album, settings: DetectorSettings, device: str, precision: str) -> Contents:
     sizes = shard.read(Boxes).image_sizes
     with shared_model(load_detector, settings, device, precision) as detector:
-        found = map_pictures(album, shard.facts["file_names"], sizes, lambda _, picture: detector(picture))
+        found = map_pictures(
+            album, shard.facts["file_names"], sizes, detector.hardware.device, lambda _, picture: detector(picture)
+        )
     objects = [Objects(own * np.tile(size, 2), names) for (own, names), size in zip(found, sizes, strict=True)]
     return _tables(shard, objects, {"trained_on_coco": detector.trained_on_coco})
 

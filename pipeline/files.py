@@ -51,7 +51,7 @@ def atomically(path: Path, durable: bool = False) -> Iterator[Path]:
 
     A `durable` file reaches the disk first, or a power cut could leave a hollow one in place of the last good one.
     """
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    partial = partial_of(path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -66,15 +66,26 @@ def atomically(path: Path, durable: bool = False) -> Iterator[Path]:
             remove(partial)
 
 
+def partial_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
 def remove_partials(folder: Path) -> None:
     """Delete what killed writers left in `folder`. The caller holds its lock."""
-    for partial in folder.glob(f"*{PARTIAL_SUFFIX}"):
+    for partial in folder.glob(f"*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
         remove(partial)
 
 
 def write_text(path: Path, text: str, durable: bool = False) -> None:
     with atomically(path, durable) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
+
+
+def out_path(out: str | Path | None, *suffixes: str) -> Path | None:
+    """What the user gave as --out."""
+    if out and Path(out).suffix.lower() not in suffixes:
+        raise UserError(f"--out needs a file name that ends in {suffixes[0]}, not {out}.")
+    return Path(out).expanduser().resolve() if out else None
 
 
 def append_text(path: Path, text: str) -> None:

@@ -10,7 +10,7 @@ from .errors import UserError, blame
 from .progress import log
 
 HUB_SECONDS = 10
-WEIGHT_FILES = "pytorch_model.bin", "model.safetensors"
+WEIGHT_FILES = "model.safetensors", "pytorch_model.bin"
 
 
 def model_name(name: str | Path) -> str:
@@ -83,8 +83,14 @@ def read_weights(path: Path) -> Any:
 def _refusing_code() -> Iterator[None]:
     try:
         yield
-    except pickle.UnpicklingError as error:  # torch's own message advises running the file's code
+    except Exception as error:  # torch's own message advises running the file's code
+        if not any(isinstance(own, pickle.UnpicklingError) for own in _causes(error)):
+            raise
         raise ValueError("it is another kind of file, or it names code, which vlg never runs") from error
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    return [error, *_causes(error.__context__)] if error else []
 
 
 def weights_in(folder: Path) -> Path:

@@ -10,10 +10,10 @@ import numpy as np
 from .building import Contents, Job
 from .candidates import with_whole_images
 from .corpus import UNNAMED
+from .corpus_facts import images_of
 from .digests import FileDigests, fingerprint
 from .errors import UserError, listing
-from .ingest import images_of
-from .pictures import image_finder
+from .picture_names import image_finder
 from .progress import log
 from .ragged import Ragged
 from .readers.feature_files import LAYOUTS, FeatureRow, Place, companions, read_row, rows_of

@@ -13,7 +13,8 @@ from .building import Contents, Job, Plan, build
 from .corpus import MAX_WORDS, REFER, Image, Source
 from .digests import FileDigests, fingerprint
 from .errors import UserError, listing
-from .pictures import find_album, image_key
+from .picture_names import image_key
+from .pictures import find_album
 from .progress import log
 from .ragged import Ragged
 from .readers import read_corpus
@@ -82,20 +83,6 @@ def _inputs(source: Source, file_names: list[str], digests: FileDigests) -> str:
             album = find_album(file_names, source.picture_folders, digests)
             pictures = [album.digest(name, digests) for name in sorted(file_names)]
     return fingerprint(files, pictures, source.format)
-
-
-def images_of(corpus: ShardSet) -> dict[str, str]:
-    """File names by image id."""
-    return dict(zip(corpus.gathered("image_ids"), corpus.gathered("file_names"), strict=True))
-
-
-def is_refer(corpus: ShardSet) -> bool:
-    return REFER in corpus.settings["tasks"]
-
-
-def split_sizes(corpus: ShardSet) -> dict[str, int]:
-    """The number of examples in each split."""
-    return dict(sorted(sum((Counter(shard.facts["splits"]) for shard in corpus.shards), Counter()).items()))
 
 
 @contextmanager

@@ -31,9 +31,11 @@ def unseal(data: bytes, path: Path) -> Contents | None:
         version = int(contents.pop("format"))
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
-    if version > FORMAT_VERSION:
-        raise UserError(f"{path} has format {version}, and this vlg reads format {FORMAT_VERSION}. Upgrade vlg.")
-    if not data.startswith(_opening(data.rstrip()[len(_opening(b"")) :]).encode()):
+    is_whole = data.startswith(_opening(data.rstrip()[len(_opening(b"")) :]).encode())
+    if version > FORMAT_VERSION:  # never taken for damage, which would be written over
+        mend = "Upgrade vlg." if is_whole else "Upgrade vlg; or if that number is damage, delete the file."
+        raise UserError(f"{path} has format {version}, and this vlg reads format {FORMAT_VERSION}. {mend}")
+    if not is_whole:
         return None
     del contents["crc32"]
     return contents

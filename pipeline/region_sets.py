@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .digests import FileDigests, fingerprint
+from .corpus_facts import is_refer
+from .digests import fingerprint
 from .errors import UserError, listing
 from .hub import short_name
-from .ingest import is_refer
 from .origins import command_of, edited_since
 from .shards import ShardSet
 from .tables import Boxes, Names
@@ -43,7 +43,7 @@ def open_candidates(workspace: Workspace, name: str | None) -> tuple[ShardSet, S
 def staleness(workspace: Workspace, corpus: ShardSet, regions: ShardSet) -> str | None:
     if not is_current(regions, corpus):
         return "older than the dataset"
-    with FileDigests(workspace.root / "digests.json") as digests:
+    with workspace.digests() as digests:
         edited = edited_since(workspace, regions, digests)
     return f"older than the edits to {listing(edited, 5)}" if edited else None
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .candidates import Coverage, coverage
+from .corpus_facts import is_refer, split_sizes
 from .digests import FileDigests
 from .errors import UserError
 from .hub import model_name
-from .ingest import IMAGES_PER_SHARD, ingest, is_refer, split_sizes
+from .ingest import IMAGES_PER_SHARD, ingest
 from .origins import remember_dataset, remember_regions
 from .pictures import Album, find_pictures, naming_bad_pictures
 from .readers import find_source
@@ -97,7 +98,12 @@ def extract_rois(
     backbone = model_name(backbone) if has_pixels else backbone.lower()
 
     with workspace.writing() as digests:
-        corpus = ingest(workspace, source, digests, store, shard_size)
+        try:
+            corpus = ingest(workspace, source, digests, store, shard_size)
+        except UserError as error:
+            if archives and str(folder) in str(error):
+                raise UserError(f"{error} It came from {data}; to unpack that afresh, delete {folder}.") from error
+            raise
         file_names, album, pictures = corpus.gathered("file_names"), None, {}
         if has_pixels or boxes == DETECT:
             album, pictures = _find_pictures(file_names, source.picture_folders, digests, boxes != DETECT)

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -59,6 +60,8 @@ def _run_on_cluster(address: str, tasks: Sequence[Callable[[], Any]], on_result:
                 raise UserError(
                     "Several Dask workers died on one shard. See their logs; memory is the usual cause."
                 ) from error
+            except CancelledError as error:
+                raise UserError(f"The Dask scheduler at {address} was lost. Finished shards are kept.") from error
             finished.release()  # else the loss of its worker would have it computed again
 
 

@@ -140,7 +140,10 @@ class ShardSet:
     def is_untouched(self) -> bool:
         """Whether every shard still has the size and time on its receipt."""
         stamps = self.shards[0].store.stamps([shard.name for shard in self.shards])
-        return stamps == [shard.stamp for shard in self.shards] and not doubted(self.workdir / self.folder)
+        return stamps == [shard.stamp for shard in self.shards] and not self.is_doubted()
+
+    def is_doubted(self) -> bool:
+        return not doubted(self.workdir / self.folder).keys().isdisjoint(shard.name for shard in self.shards)
 
 
 def doubted(folder: Path) -> dict[str, Path]:

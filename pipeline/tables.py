@@ -54,6 +54,11 @@ class Boxes(Table):
     boxes: Ragged
     """Per image, [K, 4]."""
 
+    def fractions(self) -> Ragged:
+        """The boxes as fractions of their image's width and height."""
+        sizes = np.repeat(np.tile(self.image_sizes, 2), self.boxes.lengths, axis=0)
+        return Ragged(self.boxes.values / sizes, self.boxes.offsets)
+
 
 @dataclass(frozen=True)
 class Names(Table):

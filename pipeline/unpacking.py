@@ -4,9 +4,9 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from .digests import FileDigests
+from .digests import DIGEST_LENGTH, FileDigests
 from .errors import UserError, blame
-from .files import atomically, remove, remove_partials
+from .files import atomically, partial_of, remove, remove_partials
 from .progress import log
 from .workspace import Workspace
 
@@ -20,8 +20,8 @@ def is_zip(data: str | Path) -> bool:
 def unpack(workspace: Workspace, archive: Path, digests: FileDigests) -> Path:
     """The dataset's folder. The caller holds the workspace's lock."""
     root = workspace.root / UNPACKED / digests.of_file(archive)
-    if not root.exists():
-        remove_partials(root.parent)
+    remove_partials(root.parent)
+    if not any(root.glob("*/*")):
         log.info("Unpacking %s into the workspace.", archive)
         with blame(f"Cannot unpack {archive}"), zipfile.ZipFile(archive) as file, atomically(root) as partial:
             members = [member for member in file.infolist() if not member.filename.startswith("__MACOSX/")]
@@ -35,6 +35,6 @@ def unpack(workspace: Workspace, archive: Path, digests: FileDigests) -> Path:
 
 
 def remove_older(workspace: Workspace, folder: Path) -> None:
-    for root in (workspace.root / UNPACKED).iterdir():
+    for root in list((workspace.root / UNPACKED).glob("[0-9a-f]" * DIGEST_LENGTH)):
         if not folder.is_relative_to(root):
-            remove(root)
+            remove(root.rename(partial_of(root)))  # so that a half-removed one is never taken for whole

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from .building import Contents, Job, Plan, build
-from .candidates import percent
 from .corpus import UNNAMED
 from .digests import FileDigests, fingerprint
 from .errors import UserError, listing
+from .figures import percent
 from .hub import model_name, short_name
 from .manifests import cached
 from .ragged import Ragged

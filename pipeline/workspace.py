@@ -46,13 +46,16 @@ class Workspace:
             return folder
         return f"{folder}-{fingerprint(settings)[:6]}"
 
+    def digests(self) -> FileDigests:
+        return FileDigests(self.root / "digests.json")
+
     def is_training(self) -> bool:
         return any(is_locked(lock.parent) for lock in self.root.glob(f"runs/*/{LOCK}"))
 
     @contextmanager
     def writing(self, wait: bool = False) -> Iterator[FileDigests]:
         """Hold the lock that the offline stages share."""
-        with locked(self.root, wait), FileDigests(self.root / "digests.json") as digests:
+        with locked(self.root, wait), self.digests() as digests:
             yield digests
 
 

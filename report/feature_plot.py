@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..pipeline.candidates import percent
+from ..pipeline.figures import percent
 from .plots import figure, png
 
 

@@ -5,8 +5,8 @@ import torch
 
 from vlg.model.layers.encoder_shape import EncoderShape
 from vlg.model.refer.architecture import Architecture
+from vlg.model.refer.network import ReferModel
 from vlg.model.refer.samples import Regions, Sample
-from vlg.model.tasks.refer import ReferModel
 
 TINY = EncoderShape(vocabulary=50, positions=40, width=16, layers=3, heads=4, feed_forward_width=24)
 BERT_BASE_6 = EncoderShape(vocabulary=30522, positions=512, width=768, layers=6, heads=12, feed_forward_width=3072)

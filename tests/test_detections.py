@@ -125,3 +125,13 @@ def test_a_table_defaults_to_detected_boxes_which_other_backbones_reuse(
     monkeypatch.delattr("vlg.pipeline.detections.map_pictures")
     assert vlg.json(*options, "--backbone", tiny_resnet, "--image-size", 32)["name"] == "tiny-resnet-32+tiny-detector"
     assert "Leave out --detector, --min-score" in vlg.error(*options, "--boxes", "annotated")
+
+
+def test_other_boxes_are_scored_into_other_files_and_a_coco_detector_is_flagged(vlg, scenes_table, tiny_bert):
+    extract = "extract-rois", scenes_table, "--backbone=none"
+    vlg.json(*extract, "--boxes=annotated")
+    vlg.json("train", "--recipe=baseline", f"--set=encoder={tiny_bert}", "--set=steps=1")
+    detected = vlg.json(*extract, "--detector-size=32")["name"]
+    own, other = vlg.json("eval"), vlg.json("eval", "--regions", detected)
+    assert own["splits"]["val"]["predictions"] != other["splits"]["val"]["predictions"]
+    assert (own["detector_trained_on_coco"], other["detector_trained_on_coco"]) == (False, True)

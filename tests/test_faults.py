@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -180,6 +181,17 @@ def test_a_finished_runs_damaged_best_weights_are_made_again_by_the_command_that
     assert best.read_bytes() == before
 
 
+def test_the_last_weights_stand_in_for_lost_best_ones_that_cannot_be_trained_again(train, vlg, prepared):
+    parent = train("--run=parent", steps=1)
+    child = partial(train, "--run=child", init="parent", epochs=4, learning_rate=0.3, new_weights_rate=0.3)
+    assert (result := child())["best_step"] < result["steps"]
+    shutil.rmtree(parent["folder"])
+    for file in (prepared / "runs/child/best.safetensors", *prepared.glob("runs/child/result.json*")):
+        file.write_bytes(b"")
+    assert "the weights of step 32 take their place" in child(how=vlg.text)
+    assert child()["val_score"] == vlg.json("eval", "--precision=fp32")["splits"]["val"]["accuracy"]
+
+
 def test_a_runs_damaged_vectors_and_models_are_named(trained, vlg, scenes, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
     predict = "predict", scenes / "images/scene_00000.png", "the red circle", "--box=1,1,50,50,circle", "--run", run
@@ -200,6 +212,14 @@ def test_a_full_disk_is_named_at_whichever_file_meets_it(scenes, tiny_resnet, tm
         assert not list(tmp_path.rglob("*.partial"))
     Forked(*extract, "--workdir", tmp_path / "full").output()
     assert contents(tmp_path / "full") == contents(tmp_path / "whole")
+
+
+def test_a_full_disk_is_named_by_the_later_stages_too(prepared, tiny_bert, tiny_clip):
+    train = "train", f"--set=encoder={tiny_bert}", "--set=steps=1", "--edges=glove-made-up"
+    for command in (("embed", "--type=clip", "--model", tiny_clip), ("build-edges", "--type=spatial"), train, ["eval"]):
+        code, output = Forked(*command, "--workdir", prepared, largest_file=1500).result()
+        assert code == 1 and f"Cannot write {prepared}/" in output and "File too large" in output
+        Forked(*command, "--workdir", prepared).output()
 
 
 def test_the_last_checkpoint_survives_a_full_disk(stopped, vlg):

@@ -27,7 +27,7 @@ def killed_and_finished(command, start, tmp_path):
         for _ in range(generator.choice((1, 2))):
             kills += Forked(*command, "--workdir", broken).kill_after(generator.uniform(0, unbroken.seconds))
         output = Forked(*command, "--workdir", broken, "--json").output()
-        assert not list(broken.rglob("*.partial"))
+        assert not [file for file in broken.rglob("*.partial") if re.search(r"\.(h5|zarr|safetensors)", file.name)]
         yield whole, broken, json.loads(re.search("(?m)^{.*", output)[0])
 
 

@@ -11,9 +11,10 @@ from plain import pad, plain_copy, plain_loss, plain_names, worst_gradient_error
 from vlg.model import RECIPES
 from vlg.model.layers.dropout import Dropout
 from vlg.model.layers.packing import Rectangles
-from vlg.model.pretrained import new_model, start_from_bert
+from vlg.model.pretrained import start_from_bert
 from vlg.model.refer import pair_ops
 from vlg.model.refer.batch import collate
+from vlg.model.refer.session import new_model
 from vlg.model.tasks.refer import LOSSES, choose
 
 VARIANTS = RECIPES | {

@@ -106,8 +106,13 @@ def test_a_zipped_dataset_gives_the_shards_of_its_folder(vlg, own_scenes, tiny_r
         refs[0]["sentences"][0]["sent"] = "mended"
     shutil.make_archive(tmp_path / "download (1)", "zip", tmp_path, "scenes")
     assert "older than the edits to" in vlg.error("train", f"--set=encoder={tiny_bert}")
+    (mine := tmp_path / "work/unpacked/mine").mkdir()
     assert vlg.json("extract-rois", archive, *options)["extracted_images"] == 0
-    assert len(list(tmp_path.glob("work/unpacked/*"))) == 1
+    [unpacked] = tmp_path.glob("work/unpacked/*/*/scenes")
+    (unpacked / "instances.json").write_text("{")
+    assert f"delete {unpacked}" in vlg.error("extract-rois", archive, *options)
+    shutil.rmtree(unpacked)
+    assert vlg.json("extract-rois", archive, *options)["extracted_images"] == 0 and mine.exists()
 
 
 def huge_png(path):

@@ -1,6 +1,8 @@
 """Each of OSCAR's tasks through the command line, on a few drawn scenes."""
 
 import json
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from safetensors.torch import load_file
 
 from vlg.model.learner import Learner
 from vlg.model.metrics import recall
+from vlg.model.runs import Run
 from vlg.pipeline import extract_rois
 from vlg.workflows import Describer, Given
 from vlg.workflows.task_scenes import draw_task_dataset
@@ -215,3 +218,15 @@ def test_two_ranks_train_and_then_rank_as_one_process_does(begin, vlg, tiny_bert
     Path(together["predictions"]).unlink()
     assert vlg.json(*evaluate)["splits"]["val"]["pairs_scored"] == together["pairs_scored"]
     assert [set(own["found"]) for own in lines(together["predictions"])] == [set(own["found"]) for own in records]
+
+
+def test_result_files_outlast_a_failing_scorer_and_damaged_ones_are_made_again(begin, vlg, monkeypatch):
+    best = Path(begin("caption")[1](epochs=3, learning_rate=0.3)["folder"], "best.safetensors")
+    monkeypatch.setattr("shutil.which", lambda _: None)
+    assert "no java" in vlg.error("eval", "--metric=meteor")
+    [submission] = best.parents[2].glob("predictions/*/val.submission.json")
+    assert vlg.json("eval")["splits"]["val"]["submission"] == str(submission)
+    for path, command in ((submission, "vlg eval"), (best, re.search("`(.*)`", Run(best.parent).mend())[1])):
+        whole = path.read_bytes()
+        path.write_bytes(whole[:-20])
+        assert str(path) in vlg.text(*shlex.split(command)[1:]) and path.read_bytes() == whole

@@ -10,7 +10,8 @@ from PIL import Image
 from plain_features import plain_fast_rcnn
 from timm.models import save_for_hf
 
-from vlg.pipeline.pictures import decode
+from vlg.pipeline import UserError
+from vlg.pipeline.decoding import decode
 from vlg.pipeline.tables import Boxes, Features, Names
 from vlg.pipeline.vision.backbones import load_backbone
 from vlg.pipeline.workspace import Workspace
@@ -24,7 +25,7 @@ def extract(vlg, own_scenes, tiny_resnet):
 
 def test_stored_features_are_fast_rcnns_for_the_whole_image_and_each_box(extract, own_scenes, tiny_resnet, tmp_path):
     extract()
-    network = timm.create_model(f"local-dir:{tiny_resnet}", pretrained=True).eval()
+    network = timm.create_model("test_resnet", checkpoint_path=str(tiny_resnet / "model.safetensors")).eval()
     shard, annotations = only_set(tmp_path / "work", "regions").shards[0], read_refer(own_scenes)[1]["annotations"]
     boxes, features = shard.read(Boxes).boxes, shard.read(Features).features
 
@@ -85,6 +86,28 @@ def test_other_backbones_pool_the_right_part_of_their_final_map(save, tmp_path):
     changes = np.linalg.norm(backbone(picture, boxes) - before, axis=1)
     assert changes[1] > 2 * max(changes[[0, 2, 3]])
     assert before[4].any()  # a box with no area still gets features
+
+
+def test_a_panorama_does_not_change_a_swin(tmp_path):
+    tiny_swin(tmp_path)
+    backbone, whole = load_backbone(str(tmp_path), 192, "cpu", "fp32"), np.float32([[0, 0, 1, 1]])
+    before = backbone(picture := Image.effect_mandelbrot((300, 200), (-2, -1, 1, 1), 50).convert("RGB"), whole)
+    backbone(picture.resize((900, 60)), whole)
+    assert (backbone(picture, whole) == before).all()
+
+
+def test_pixels_are_normalised_as_the_backbones_processor_does_it(tmp_path):
+    from transformers import EfficientNetImageProcessor, MobileViTImageProcessor
+
+    tiny_vit(tmp_path)
+    (processor := EfficientNetImageProcessor()).save_pretrained(tmp_path)  # it divides by the deviation twice
+    backbone, picture, seen = load_backbone(str(tmp_path), 64, "cpu", "fp32"), Image.new("RGB", (9, 9), "orange"), []
+    backbone.network.register_forward_pre_hook(lambda *call: seen.append(call[2]["pixel_values"]), with_kwargs=True)
+    backbone(picture, np.float32([[0, 0, 1, 1]]))
+    torch.testing.assert_close(seen[0][0, :, 0, 0], processor(picture, return_tensors="pt").pixel_values[0, :, 0, 0])
+    MobileViTImageProcessor().save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="as RGB"):
+        load_backbone(str(tmp_path), 64, "cpu", "fp32")
 
 
 def test_a_rerun_extracts_only_what_changed(extract, own_scenes):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import editing, lines, read_refer
 
-from vlg.pipeline.pictures import image_key
+from vlg.pipeline.picture_names import image_key
 
 
 def sentences_per_epoch(result):

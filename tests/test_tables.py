@@ -10,7 +10,7 @@ import pytest
 from helpers import examples_in, only_set
 from PIL import Image
 
-from vlg.pipeline.pictures import decode, upright_size
+from vlg.pipeline.decoding import decode, upright_size
 from vlg.pipeline.splitting import SHARES
 from vlg.pipeline.tables import Features
 

@@ -4,12 +4,12 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import editing
+from helpers import editing, lines
 from processes import on_two_ranks, running, two_ranks, wait_until
 from safetensors.torch import load_file
 
 from vlg.model.checkpoints import checksum_of
-from vlg.pipeline.ingest import split_sizes
+from vlg.pipeline.corpus_facts import split_sizes
 from vlg.pipeline.workspace import Workspace
 
 
@@ -70,3 +70,11 @@ def test_two_ranks_carry_on_from_a_checkpoint_with_batches_in_unequal_parts(vlg,
     assert not (broken / "result.json").exists()
     on_two_ranks(*train, "broken")
     assert checksum_of(broken / "last.safetensors") == checksum_of(whole / "last.safetensors")
+
+    # Without noise, the first steps are those of one process.
+    plain = *train[:-1], "--set=dropout=0", "--set=box_jitter=0", "--set=epochs=1", "--run"
+    results = vlg.json(*plain, "alone"), on_two_ranks(*plain, "together")
+    alone, together = (lines(Path(own["folder"], "metrics.jsonl"))[0] for own in results)
+    assert [together[key] for key in ("loss", "gradient_norm")] == pytest.approx(
+        [alone[key] for key in ("loss", "gradient_norm")], rel=1e-3
+    )

@@ -5,7 +5,7 @@ from .demonstration import demo
 from .describer import Describer
 from .explaining import explain
 from .feature_space import plot_features
-from .observer import Given
+from .given import Given
 from .prediction import predict
 from .predictor import Predictor
 from .reporting import report

@@ -110,8 +110,7 @@ def ablate(
         rows=rows,
     )
     if Ranks.from_environment().leads:
-        usable = [row for row in rows if not any(edge_type(own).shuffled for own in trials[row.name][0][1].edge_types)]
-        Run.named(workspace, max(usable or rows, key=lambda row: row.splits[splits[0]].mean).runs[0]).mark_latest()
+        Run.named(workspace, study.best_run()).mark_latest()
         write_ablation(study)
         write_manifest(Path(study.folder) / "study.json", asdict(replace(study, folder=".")))
     return study

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..model.answers import Reply
 from ..model.oscar.options import ScoringOptions
+from ..model.predictions import Reply
 from ..model.runs import Run
 from ..pipeline.errors import UserError
 from ..pipeline.tables import Features
 from ..pipeline.workspace import Workspace
-from .observer import Given, Observer, checked_phrases
+from .given import Given, checked_phrases
+from .observer import Observer
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -73,7 +74,7 @@ class Describer:
         """Answer questions; or judge sentences about two pictures, for NLVR2, or about one, for retrieval."""
         from ..model.oscar.items import Item
         from ..model.oscar.ranking import match_scores
-        from ..model.oscar.task import report_losses
+        from ..model.oscar.task import report_omissions
 
         if (task := self.run.task()) == "caption":
             raise UserError(f"The run {self.run.name} writes captions. Give words with --include, or another --run.")
@@ -82,7 +83,7 @@ class Describer:
         sentences, picture = checked_phrases(sentences), self.observer.look(image, boxes)
         second = None if second_image is None else self.observer.look(second_image, None)
         items = [Item("", text, self._task.vocabulary.pieces(text), {}, picture, second) for text in sentences]
-        report_losses(Counter(way for item in items for way in self._task.losses(item)))
+        report_omissions(Counter(way for item in items for way in self._task.omissions(item)))
         with self._reader:
             if task == "retrieval":
                 odds = match_scores(self._reader, ((item.pieces, picture) for item in items))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..model.answers import Replies
+from ..model.predictions import Replies
 from ..model.runs import Run
 from ..pipeline.errors import UserError
 from ..pipeline.pictures import Album, BadPictures

@@ -9,15 +9,15 @@ from ..model.runs import Run
 from ..pipeline.corpus import REFER
 from ..pipeline.digests import fingerprint
 from ..pipeline.errors import UserError
-from ..pipeline.files import atomically
+from ..pipeline.files import atomically, out_path
 from ..pipeline.pictures import Album
 from ..pipeline.progress import log
 from ..pipeline.tables import Boxes, Names, Sentences, Targets, Words
 from ..pipeline.workspace import Workspace
 from ..report.explanation import Explanation, Subject, plot
 from ..report.plots import png
-from .given import given_boxes
-from .observer import checked_phrases, open_image
+from .given import checked_phrases, given_boxes
+from .observer import open_image
 from .predictor import Predictor
 from .reporting import dataset_pictures
 
@@ -52,13 +52,12 @@ def explain(
     layers = found.architecture().encoder.layers
     if layer is not None and not 0 <= layer < layers:
         raise UserError(f"--layer must be from 0 to {layers - 1}, not {layer}.")
-    if out and Path(out).suffix.lower() != ".png":
-        raise UserError(f"--out needs a file name that ends in .png, not {out}.")
+    out = out_path(out, ".png")
     if image is None:
         subject, seen, sources = _from_workspace(workspace, found, example, split, regions, images, device)
     elif not (phrase and phrase.strip()) or example:
         raise UserError("Give a picture and a phrase, or else --example with a sentence's id.")
-    elif out and Path(out).expanduser().resolve() == Path(image).expanduser().resolve():
+    elif out == Path(image).expanduser().resolve():
         raise UserError(f"--out would overwrite the picture {image}. Give another name.")
     else:
         path = Path(image).expanduser()
@@ -73,7 +72,7 @@ def explain(
         subject, sources = _subject(phrase, picture, scene.boxes, scene.names, 0, None), pointer.edges
 
     name = f"{found.name}-{fingerprint(subject.phrase, subject.boxes.tolist())[:8]}.png"
-    path = Path(out).expanduser().resolve() if out else workspace.root / "reports" / name
+    path = out or workspace.root / "reports" / name
     edge_sets = [(source["type"], source["width"]) for source in sources]
     with atomically(path) as partial:
         partial.write_bytes(png(plot(subject, seen, edge_sets, layers - 1 if layer is None else layer)))

@@ -11,7 +11,7 @@ from ..model.data import Data
 from ..model.runs import Run
 from ..model.task_names import OSCAR_TASKS
 from ..pipeline.errors import UserError
-from ..pipeline.files import atomically
+from ..pipeline.files import atomically, out_path
 from ..pipeline.workspace import Workspace, as_list
 from ..report.feature_plot import FeaturePlot, Points, draw_features
 
@@ -32,8 +32,7 @@ def plot_features(
 ) -> FeaturePlot:
     """A panel for each run. One run that takes tags gets a second panel, with its tags withheld."""
     workspace = Workspace(workdir)
-    if out and Path(out).suffix.lower() != ".png":
-        raise UserError(f"--out needs a file name that ends in .png, not {out}.")
+    out = out_path(out, ".png")
     found, panels = [Run.find(workspace, name) for name in as_list(runs) or [None]], {}
     for run in found:
         run.require_task("`vlg plot-features`", *OSCAR_TASKS)
@@ -42,7 +41,7 @@ def plot_features(
         ways = {"with tags" if has_tags else "without tags": has_tags}
         for way, tags in (ways | ({"tags withheld": False} if has_tags and len(found) == 1 else {})).items():
             panels[f"{run.name}, {way}"] = _points(run, data, split, tags, device, precision)
-    path = Path(out).expanduser().resolve() if out else workspace.root / "reports" / f"{found[0].name}-features.png"
+    path = out or workspace.root / "reports" / f"{found[0].name}-features.png"
     with atomically(path) as partial:
         partial.write_bytes(draw_features(panels))
     return FeaturePlot(str(path), {title: points.alignment() for title, points in panels.items()})

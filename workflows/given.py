@@ -1,18 +1,31 @@
-"""Candidates that the user types, or names a file of."""
+"""Phrases and candidates that the user types, or names a file of."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..model.bundle import known_categories
 from ..model.runs import Run
+from ..pipeline.corpus import MAX_WORDS, checked_text
 from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.files import read_json
-from ..pipeline.pictures import Album, image_finder
+from ..pipeline.picture_names import image_finder
+from ..pipeline.pictures import Album
 from ..pipeline.readers import find_source, read_corpus
 from ..pipeline.readers.detection_files import read_detections
-from .observer import Given
+from ..pipeline.words import split_words
+
+
+@dataclass(frozen=True)
+class Given:
+    """Candidates that the user supplies."""
+
+    boxes: Sequence[Sequence[float]]
+    """x1, y1, x2, y2 in pixels."""
+    names: Sequence[str] | None = None
+    size: Sequence[float] = ()
+    """The width and height that the boxes are for, if that is not the picture's own."""
 
 
 def given_boxes(
@@ -60,3 +73,13 @@ def _typed_boxes(texts: Sequence[str]) -> Given:
         boxes.append((x1, y1, x2, y2))
         names.append("".join(parts[4:]))
     return Given(boxes, names)
+
+
+def checked_phrases(phrases: str | Sequence[str]) -> list[str]:
+    phrases = [phrases] if isinstance(phrases, str) else list(phrases)
+    if not phrases or not all(isinstance(phrase, str) and phrase.strip() for phrase in phrases):
+        raise UserError('Give at least one phrase, such as "the dog on the left", and no blank one.')
+    with blame("Cannot use a phrase"):
+        if (longest := max(len(split_words(checked_text(phrase))) for phrase in phrases)) > MAX_WORDS:
+            raise ValueError(f"it has {longest:,} words, and the limit is {MAX_WORDS}")
+    return phrases

@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -14,17 +13,18 @@ import numpy as np
 from ..model.bundle import known_names, model_of
 from ..model.runs import Run
 from ..pipeline.candidates import with_whole_images
-from ..pipeline.corpus import MAX_WORDS, UNNAMED, checked_text, tidy_boxes
+from ..pipeline.corpus import UNNAMED, tidy_boxes
+from ..pipeline.decoding import upright_rgb
 from ..pipeline.detections import DEFAULT_DETECTOR, DetectorSettings, load_detector
 from ..pipeline.errors import UserError, blame, listing
 from ..pipeline.hub import model_name
-from ..pipeline.pictures import Album, upright_rgb
+from ..pipeline.pictures import Album
 from ..pipeline.progress import log
 from ..pipeline.ragged import Ragged
 from ..pipeline.readers.detection_files import MIN_SCORE
 from ..pipeline.region_options import IMPORTED, NO_BACKBONE
 from ..pipeline.tables import Boxes, Names, number_strings
-from ..pipeline.words import split_words
+from .given import Given
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -32,17 +32,6 @@ if TYPE_CHECKING:
 IMAGES_KEPT = 16
 
 Seen = TypeVar("Seen")
-
-
-@dataclass(frozen=True)
-class Given:
-    """Candidates that the user supplies."""
-
-    boxes: Sequence[Sequence[float]]
-    """x1, y1, x2, y2 in pixels."""
-    names: Sequence[str] | None = None
-    size: Sequence[float] = ()
-    """The width and height that the boxes are for, if that is not the picture's own."""
 
 
 class Observer(Generic[Seen]):
@@ -118,7 +107,7 @@ class Observer(Generic[Seen]):
         boxes, named = with_whole_images(
             Boxes(size[None], Ragged.from_arrays([corners])), Names(*number_strings([names]))
         )
-        features = self.backbone(picture, boxes.boxes.values / np.tile(size, 2))
+        features = self.backbone(picture, boxes.fractions().values)
         return self._finish(picture, boxes, named, features)
 
 
@@ -157,13 +146,3 @@ def _checked(given: Given, size: np.ndarray) -> tuple[np.ndarray, list[str]]:
             if (box[:2] > size).any() or (box[2:] < 0).any():
                 raise ValueError(f"{box.tolist()} lies outside the picture, which is {size[0]:g} x {size[1]:g}")
         return tidy_boxes(corners, names, size[0], size[1], Counter()), names
-
-
-def checked_phrases(phrases: str | Sequence[str]) -> list[str]:
-    phrases = [phrases] if isinstance(phrases, str) else list(phrases)
-    if not phrases or not all(isinstance(phrase, str) and phrase.strip() for phrase in phrases):
-        raise UserError('Give at least one phrase, such as "the dog on the left", and no blank one.')
-    with blame("Cannot use a phrase"):
-        if (longest := max(len(split_words(checked_text(phrase))) for phrase in phrases)) > MAX_WORDS:
-            raise ValueError(f"it has {longest:,} words, and the limit is {MAX_WORDS}")
-    return phrases

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..model.answers import Answer, Candidate
+from ..model.predictions import Answer, Candidate
 from ..model.runs import Run
 from ..pipeline.corpus import REFER, UNNAMED
 from ..pipeline.workspace import Workspace
-from .observer import Given, Observer, checked_phrases
+from .given import Given, checked_phrases
+from .observer import Observer
 
 if TYPE_CHECKING:
     from PIL.Image import Image

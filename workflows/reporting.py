@@ -9,7 +9,7 @@ from ..model import Ablation, TaskEvaluation, evaluate
 from ..model.runs import Run
 from ..pipeline.digests import FileDigests
 from ..pipeline.errors import UserError, listing
-from ..pipeline.files import write_text
+from ..pipeline.files import out_path, write_text
 from ..pipeline.manifests import read_manifest
 from ..pipeline.origins import picture_places
 from ..pipeline.pictures import find_album
@@ -41,12 +41,11 @@ def report(
     workspace = Workspace(workdir)
     if run and ablation:
         raise UserError("Give --run or --ablation, not both.")
-    if out and Path(out).suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"--out needs a file name that ends in .html, not {out}.")
+    out = out_path(out, ".html", ".htm")
     if study := _find_study(workspace, ablation) if ablation else None:
         splits = splits or list(study.rows[0].splits)
         runs = {row.name: Run.find(workspace, row.runs[0]) for row in study.rows}
-        best = runs[max(study.rows, key=lambda row: next(iter(row.splits.values())).mean).name]
+        best = Run.find(workspace, study.best_run())
         title, default = f"Ablation {study.name}", Path(study.folder, "report.html")
     else:
         best = Run.find(workspace, run)
@@ -64,7 +63,7 @@ def report(
         page, blanks = render_task(title, scored, *shown)
     else:
         page, blanks = render(title, scored, *shown, study)
-    path = Path(out).expanduser().resolve() if out else default
+    path = out or default
     write_text(path, page)
     return Report(str(path), title, blanks)
 

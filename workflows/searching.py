@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from ..model.answers import Found, Matches
 from ..model.data import Data
+from ..model.predictions import Found, Matches
 from ..model.runs import Run
 from ..pipeline.errors import UserError
 from ..pipeline.progress import progress
 from ..pipeline.workspace import Workspace
-from .observer import checked_phrases
+from .given import checked_phrases
 
 
 def search(

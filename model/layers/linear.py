@@ -14,14 +14,18 @@ from ...pipeline.hardware import has_bfloat16
 _HAS_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _ONEDNN_TYPES = [torch.float32] * _HAS_AVX512 + [torch.bfloat16] * (_HAS_AVX512 and has_bfloat16(torch.device("cpu")))
 FEWEST_PACKED = 2**17  # weights
+INITIAL_SPREAD = 0.02  # BERT's
 USUAL_ROWS = 1024
 FEWEST_OPERATIONS = 2**23  # below this, preparing a kernel for a new shape costs more than it saves
 
 
 class Linear(nn.Linear):
-    """In scoring on a CPU it keeps its weights in oneDNN's own layout, which every product would otherwise make."""
+    """In scoring on a CPU it keeps its weights in oneDNN's own layout, which every product would otherwise make.
 
-    _packed: tuple[object, Tensor, Tensor | None] | None = None
+    They are kept until the next `train()` or `eval()`, so call one of those after changing the weights.
+    """
+
+    _packed: tuple[torch.dtype, Tensor, Tensor | None] | None = None
 
     def forward(self, input: Tensor, gelu: bool = False) -> Tensor:
         dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else input.dtype
@@ -29,9 +33,9 @@ class Linear(nn.Linear):
         if not (is_scoring and input.is_cpu and dtype in _ONEDNN_TYPES and self.weight.numel() >= FEWEST_PACKED):
             output = linear(input, self.weight, self.bias)
             return functional.gelu(output) if gelu else output
-        if not self._packed or self._packed[0] != (dtype, self.weight._version):
+        if not self._packed or self._packed[0] != dtype:
             weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().to(dtype), USUAL_ROWS)
-            self._packed = (dtype, self.weight._version), weight, None if self.bias is None else self.bias.to(dtype)
+            self._packed = dtype, weight, None if self.bias is None else self.bias.to(dtype)
         then = ("gelu", [], "none") if gelu else ("none", [], "")
         return torch.ops.mkldnn._linear_pointwise(input.to(dtype), *self._packed[1:], *then)
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from statistics import fmean
 from typing import Any
 
-from ...pipeline.candidates import percent
+from ...pipeline.figures import percent
 from . import Figures
 
 Label = dict[str, Any]

@@ -9,8 +9,8 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from statistics import fmean
 
-from ...pipeline.candidates import percent
 from ...pipeline.errors import UserError, blame
+from ...pipeline.figures import percent
 from . import Figures
 from .ngrams import Cider, Comparison, References, Sentence
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...pipeline.candidates import percent
+from ...pipeline.figures import percent
 from . import Figures
 
 DEPTHS = 1, 5, 10

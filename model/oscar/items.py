@@ -55,7 +55,7 @@ def pictures_of(
 ) -> list[Picture]:
     """From the tables of a region shard, in which each image's first row is the whole image."""
     boxes, names, stored = tables
-    fractions = boxes.boxes.values / np.repeat(np.tile(boxes.image_sizes, 2), boxes.boxes.lengths, axis=0)
+    fractions = boxes.fractions().values
     geometry = np.hstack([fractions, fractions[:, 2:] - fractions[:, :2]])
     features = stored.features if stored else geometry[:, :0]
     pieces = [vocabulary.pieces(name) if architecture.tags else [] for name in names.names]

@@ -9,11 +9,10 @@ from torch.nn import functional
 
 from ..layers.dropout import Dropout
 from ..layers.encoder import Encoder
-from ..layers.linear import Linear, linear, table
+from ..layers.linear import INITIAL_SPREAD, Linear, linear, table
 from .architecture import OscarArchitecture
 from .triples import TripleBatch
 
-INITIAL_SPREAD = 0.02  # BERT's
 BOX_NUMBERS = 6
 SHORTLIST_WIDTH = 256
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from ...pipeline.errors import UserError
+from ...pipeline.figures import finite
 from ...pipeline.progress import progress
 from ..metrics import Figures
 from ..metrics.recall import folds, pooled, ranks, recalls
 from .items import Item, Picture, Shelf
 from .options import ScoringOptions
-from .reader import Reader, about, checked
+from .reader import Reader, about
 from .task import Judged
 from .triples import Triple
 
@@ -125,4 +126,4 @@ class _Gallery:
 
     def _vectors(self, triples: Iterable[Triple]) -> np.ndarray:
         batches = (replace(batch, alone=len(batch.first_nodes)) for batch in self.reader.batches(triples))
-        return checked(np.concatenate([self.reader.model(batch).vectors.cpu().numpy() for batch in batches]))
+        return finite(np.concatenate([self.reader.model(batch).vectors.cpu().numpy() for batch in batches]))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from ...pipeline.errors import UserError
+from ...pipeline.figures import finite
 from ...pipeline.hardware import Hardware
 from ...pipeline.heap import forget_old_kernels
 from ...pipeline.progress import progress
@@ -57,7 +57,7 @@ class Reader:
 
     def classes(self, triples: Iterable[Triple]) -> np.ndarray:
         """[examples, classes] logits."""
-        return checked(np.concatenate([self.model(batch).classes.cpu().numpy() for batch in self.batches(triples)]))
+        return finite(np.concatenate([self.model(batch).classes.cpu().numpy() for batch in self.batches(triples)]))
 
     def records(self, shelf: Shelf, split: str, work: Callable[[list[Item]], list[Record]]) -> list[Record]:
         """What `work` makes of each shard's items, in stored order. Processes take turns at the shards."""
@@ -68,12 +68,6 @@ class Reader:
                 advance(len(items) * self.ranks.count)
         parts = {number: records for part in self.ranks.gather(own) for number, records in part.items()}
         return [record for number in sorted(parts) for record in parts[number]]
-
-
-def checked(scores: np.ndarray) -> np.ndarray:
-    if not np.isfinite(scores).all():
-        raise UserError("The model's scores are not finite. Train it again with a lower learning_rate.")
-    return scores
 
 
 def about(picture: Picture) -> Record:

@@ -27,7 +27,7 @@ from .network import OscarModel
 from .options import ScoringOptions
 from .reader import Reader
 from .recipes import OscarRecipe, WordRecipe
-from .task import Judged, Task, report_losses
+from .task import Judged, Task, report_omissions
 from .triples import TripleBatch
 from .vocabulary import Vocabulary
 
@@ -148,9 +148,9 @@ def _can_validate(shelf: Shelf) -> bool:
 
 def _survey(task: Task, items: Iterator[Item]) -> np.ndarray:
     """Report what the model cannot read whole. Returns [vocabulary] which pieces occur."""
-    used, losses = {task.vocabulary.separator}, Counter[str]()
+    used, omissions = {task.vocabulary.separator}, Counter[str]()
     for item in items:
         used.update(item.pieces, () if task.causal else task.second_part(item))
-        losses.update(task.losses(item))
-    report_losses(losses)
+        omissions.update(task.omissions(item))
+    report_omissions(omissions)
     return np.isin(np.arange(task.architecture.encoder.vocabulary), list(used))

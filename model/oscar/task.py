@@ -81,7 +81,7 @@ class Task(ABC):
         sentence = min(sentence, max(room - tags, (room + 1) // 2))
         return sentence, min(tags, room - sentence)
 
-    def losses(self, item: Item) -> list[str]:
+    def omissions(self, item: Item) -> list[str]:
         """The ways in which the model sees less than the whole example."""
         second, limits = self.second_part(item), self.architecture
         sentence, tags = self.lengths(len(item.pieces), len(second))
@@ -104,9 +104,9 @@ class Task(ABC):
         return collate(triples, self.causal, stretch_for(self.device))
 
 
-def report_losses(losses: Counter[str]) -> None:
-    if losses:
-        log.info("Examples with %s.", "; with ".join(f"{way}: {count:,}" for way, count in losses.items()))
+def report_omissions(omissions: Counter[str]) -> None:
+    if omissions:
+        log.info("Examples with %s.", "; with ".join(f"{way}: {count:,}" for way, count in omissions.items()))
 
 
 def about_another_picture(item: Item, others: list[Item], random: np.random.Generator) -> Item | None:

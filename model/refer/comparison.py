@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...pipeline.candidates import percent
+from ...pipeline.edge_types import edge_type
+from ...pipeline.figures import percent
 from ..training import TrainingResult
 from .evaluation import Evaluation
 from .scoring import interval_by_image
@@ -42,6 +43,8 @@ class Row:
     minutes: float
     """Of training and validation, per run."""
     splits: dict[str, RowScore]
+    is_shuffled: bool
+    """A control, which can read no new phrases."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,10 @@ class Ablation:
     seeds: list[int]
     baseline: str
     rows: list[Row]
+
+    def best_run(self) -> str:
+        """The first run of the row that is best on the first split, passing over shuffled controls."""
+        return max(self.rows, key=lambda row: (not row.is_shuffled, next(iter(row.splits.values())).mean)).runs[0]
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Ablation":
@@ -89,7 +96,8 @@ def compare(trials: dict[str, Sequence[Trial]], baseline: str) -> list[Row]:
                 images_trained_on=max(scored.splits[split].images_trained_on for _, scored in own),
             )
         minutes = round(float(np.mean([trained.seconds for trained, _ in own])) / 60, 2)
-        rows.append(Row(name, [trained.run for trained, _ in own], own[0][0].parameters, minutes, scores))
+        is_shuffled = any(edge_type(type).shuffled for type in own[0][1].edge_types)
+        rows.append(Row(name, [trained.run for trained, _ in own], own[0][0].parameters, minutes, scores, is_shuffled))
     return rows
 
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ...pipeline.candidates import coverage, percent
+from ...pipeline.candidates import coverage
 from ...pipeline.edge_types import edge_type
+from ...pipeline.figures import percent
 from ..data import Data
 from ..ranks import Ranks
 from ..runs import Run

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from ..tasks import refer
 from .batch import collate
+from .network import ReferModel
 from .samples import Sample
 
 
@@ -29,7 +30,7 @@ class Inspection:
 
 
 @torch.inference_mode()
-def inspect(model: refer.ReferModel, tokenizer_json: str, sample: Sample) -> Inspection:
+def inspect(model: ReferModel, tokenizer_json: str, sample: Sample) -> Inspection:
     """In float32, wherever the model is."""
     device = model.head[0].get_parameter("weight").device
     batch, attention, masks = collate([sample]).map(lambda tensor: tensor.to(device)), [], []

@@ -52,7 +52,7 @@ class Pointer:
         self._vectors = [known_vectors(run, source["model_digest"]) for source in self.edges]
 
     def scene(self, picture: "Image", boxes: Boxes, names: Names, features: np.ndarray) -> Scene:
-        fractions = boxes.boxes.values / np.tile(boxes.image_sizes[0], 2)
+        fractions = boxes.fractions().values
         wanted = [number for number, source in enumerate(self.edges) if edge_type(source["type"]).reads_crops]
         crops = {number: embed_crops(self._word_model(number), picture, fractions) for number in wanted}
         return Scene(boxes, names, Features(features), crops)

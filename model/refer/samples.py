@@ -148,10 +148,9 @@ def load_shard(data: Data, lexicon: Lexicon, number: int, split: str) -> tuple[S
 
 def _regions(lexicon: Lexicon, boxes: Boxes, names: Names, features: Features) -> list[Regions]:
     offsets = boxes.boxes.offsets
-    sizes = np.repeat(np.tile(boxes.image_sizes, 2), boxes.boxes.lengths, axis=0)
     tags = lexicon.look_up(names.names).take(names.name_ids.values)
     columns = (
-        Ragged(boxes.boxes.values / sizes, offsets),
+        boxes.fractions(),
         Ragged(features.features, offsets),
         Ragged(tags.values, tags.offsets[offsets]),
         Ragged(tags.lengths, offsets),

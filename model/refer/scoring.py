@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...pipeline.boxes import iou, same_box
-from ...pipeline.candidates import percent, right_candidates
+from ...pipeline.candidates import right_candidates
+from ...pipeline.figures import percent
 from ...pipeline.ragged import offsets_of
 from ...pipeline.shards import Shard
 from ...pipeline.tables import Boxes, Names, Sentences, Targets, Words

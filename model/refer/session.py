@@ -4,18 +4,20 @@ import numpy as np
 import torch
 
 from ...pipeline.edge_sets import edge_width
-from ...pipeline.errors import UserError
-from ...pipeline.progress import Advance, progress
+from ...pipeline.figures import finite
+from ...pipeline.progress import Advance, log, progress
 from ...pipeline.region_sets import feature_width
 from ..learner import Learner
 from ..lexicon import Lexicon
 from ..parcel import parts_of
-from ..pretrained import Start, new_model
+from ..pretrained import Start, load_start
 from ..runs import Run
 from ..selection import TRAIN, Selection
 from ..session import SCORING_BATCH, VAL, Course, Session
 from ..tasks import refer
-from ..weights import load_best
+from ..weights import empty_model, load_best
+from .architecture import Architecture
+from .network import ReferModel
 from .recipes import Recipe
 from .samples import lexicon_of
 from .scoring import Choices, outcomes
@@ -23,11 +25,11 @@ from .stream import ReferStream
 
 
 class ReferSession(Session[Recipe]):
-    def new_model(self, recipe: Recipe, start: Start, selection: Selection) -> refer.ReferModel:
+    def new_model(self, recipe: Recipe, start: Start, selection: Selection) -> ReferModel:
         types = tuple(edges.settings["type"] for edges in self.data.edge_sets)
         return new_model(recipe, start, feature_width(self.data.regions), edge_width(self.data.edge_sets), types)
 
-    def course(self, model: refer.ReferModel, tokenizer: str, recipe: Recipe, selection: Selection) -> Course:
+    def course(self, model: ReferModel, tokenizer: str, recipe: Recipe, selection: Selection) -> Course:
         data, device = self.data, self.hardware.device
         lexicon = lexicon_of(data, tokenizer, model.architecture, recipe.mirror)
         for split in (TRAIN, VAL):
@@ -56,7 +58,7 @@ class ReferSession(Session[Recipe]):
                     chosen[split] = self.choose(model, lexicon, split, advance)
         return chosen
 
-    def choose(self, model: refer.ReferModel, lexicon: Lexicon, split: str, advance: Advance | None = None) -> Choices:
+    def choose(self, model: ReferModel, lexicon: Lexicon, split: str, advance: Advance | None = None) -> Choices:
         """Processes take turns at the batches, so each example is scored exactly once."""
         device = self.hardware.device
         stream = ReferStream(self.data, lexicon, split, SCORING_BATCH[device.type], device)
@@ -74,7 +76,27 @@ class ReferSession(Session[Recipe]):
                     picks[rows], scores[rows] = refer.choose(model(part), part)
                 if advance:
                     advance(stream.size_of(step) * self.ranks.count)
-        choices = Choices(*(np.sum(self.ranks.gather(own.cpu().numpy()), axis=0) for own in (picks, scores)))
-        if not np.isfinite(choices.scores).all():
-            raise UserError("The model's scores are not finite. Train it again with a lower learning_rate.")
-        return choices
+        all_picks, all_scores = (np.sum(self.ranks.gather(own.cpu().numpy()), axis=0) for own in (picks, scores))
+        return Choices(all_picks, finite(all_scores))
+
+
+def new_model(
+    recipe: Recipe, start: Start, feature_width: int, edge_channels: int, edge_types: tuple[str, ...] = ()
+) -> ReferModel:
+    """The recipe's model, with every weight of `start` that fits it."""
+    encoder = start.encoder_for(recipe)
+    if recipe.graph != "none" and any(layer >= encoder.layers for layer in recipe.mask_layers):
+        log.info("The encoder ends at layer %d, so the later mask_layers have no effect.", encoder.layers - 1)
+    model = empty_model(Architecture.of(recipe, encoder, feature_width, edge_channels))
+    torch.manual_seed(recipe.seed)
+    model.to_empty(device="cpu").initialise(recipe)
+
+    own = model.state_dict()
+    fitting = start.fitting(own)
+    if start.smooth_geometry != recipe.smooth_geometry:  # of one shape, but reading other sinusoids
+        fitting.pop("embeddings.geometry.weight", None)
+    is_incomplete = any(name.startswith("graph.") and name not in fitting for name in own)
+    if is_incomplete or start.edge_types not in (None, edge_types):  # half a graph is worse than a new one
+        fitting = {name: tensor for name, tensor in fitting.items() if not name.startswith("graph.")}
+    load_start(model, fitting, recipe)
+    return model

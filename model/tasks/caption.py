@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...pipeline.errors import UserError
+from ...pipeline.figures import finite
 from ...pipeline.hardware import Hardware
 from ..learner import Learner
 from ..oscar.architecture import CAPTION_SLOTS
@@ -20,7 +21,7 @@ from ..oscar.items import Item, Picture, Shelf, one_per_picture
 from ..oscar.masking import corrupt
 from ..oscar.network import OscarModel, Outputs
 from ..oscar.options import BEAMS, ScoringOptions
-from ..oscar.reader import Reader, Record, about, checked
+from ..oscar.reader import Reader, Record, about
 from ..oscar.recipes import CaptionRecipe
 from ..oscar.search import Caption, banks_for, beam_search, draw
 from ..oscar.self_critic import SelfCritic
@@ -111,7 +112,7 @@ class Captioning(Task):
         found = [caption for number in range(len(pictures)) if (caption := captions[number])]
         if len(found) < len(pictures):
             raise UserError(f"The words to include do not fit in a caption of {MAX_LENGTH - 2} word pieces.")
-        checked(np.array([caption.score for caption in found]))
+        finite(np.array([caption.score for caption in found]))
         return found
 
     def judge(self, reader: Reader, shelf: Shelf, split: str, options: ScoringOptions) -> Judged:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...pipeline.candidates import percent
+from ...pipeline.figures import percent
 from ..oscar.items import Item, Shelf
 from ..oscar.masking import corrupt
 from ..oscar.network import OscarModel, Outputs

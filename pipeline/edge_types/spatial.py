@@ -42,7 +42,7 @@ _MIRRORED_SIGNS = np.array([-1 if name in ("rightward", "same kind, side") else 
 def spatial_edges(table: Boxes, names: Names) -> Ragged:
     """Per image, float16 [K², CHANNELS] from box i to box j, row by row. Lengths are fractions of the image's sides."""
     counts = table.boxes.lengths
-    boxes = table.boxes.values / np.repeat(np.tile(table.image_sizes, 2), counts, axis=0)
+    boxes = table.fractions().values
     boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2] + SMALLEST_SIDE)
     sides, centres, areas = boxes[:, 2:] - boxes[:, :2], (boxes[:, :2] + boxes[:, 2:]) / 2, area(boxes)
     i, j = all_pairs(counts)

@@ -11,9 +11,9 @@ import numpy as np
 
 from .. import boxes
 from ..corpus import UNNAMED, Corpus, Image, Request, Source, checked_text, text_id, tidy_boxes
+from ..decoding import MAX_PIXELS
 from ..errors import UserError, blame, listing
 from ..files import read_json
-from ..pictures import MAX_PIXELS
 
 FORMAT = "coco"
 RANK = 2  # most other formats have instances beside them

@@ -14,7 +14,8 @@ import numpy as np
 from ..corpus import UNKNOWN_SIZE, UNSPLIT, Corpus, Example, Image, Request, Source, checked_text
 from ..digests import FileDigests
 from ..errors import UserError, blame, listing
-from ..pictures import find_album, image_key, picture_sizes
+from ..picture_names import image_key
+from ..pictures import find_album, picture_sizes
 from .coco import read_instances
 
 GLIMPSE = 2**14  # bytes at each end of a file

@@ -13,7 +13,7 @@ from ..boxes import from_xywh
 from ..corpus import UNNAMED, Objects, text_id
 from ..errors import blame
 from ..files import read_json
-from ..pictures import image_finder
+from ..picture_names import image_finder
 from .coco import checked_xywh
 
 MIN_SCORE = 0.5

@@ -1,4 +1,4 @@
-"""The box columns of a table. Their names say which convention is meant; nothing is guessed."""
+"""The box columns of a table. Their names say which convention is meant."""
 
 import re
 from typing import Any

@@ -15,13 +15,14 @@ from timm.models.resnet import ResNet
 from torch import Tensor, nn
 from torchvision.ops import roi_align
 
-from ..errors import UserError
+from ..errors import UserError, listing
 from ..hardware import Hardware
 from ..hub import hush_transformers, loading, read_weights, weights_in
 from .frozen_resnet import freeze
 
 MAX_ASPECT = 1000 / 600  # Fast R-CNN's limit on the long side, relative to the short one
 REGIONS_PER_PASS = 32
+MOST_EXTRA_TOKENS = 9  # a class token and registers
 
 
 class Backbone(ABC):
@@ -81,11 +82,12 @@ class PooledMap(Backbone):
     ) -> None:
         super().__init__(mean, std, image_size, hardware)
         self.network: Any = network.to(hardware.device)
-        self.stride = 32
+        self.stride, self.fewest_cells = 32, 1
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         """Whole cells, so that the map covers the picture exactly."""
-        width, height = (max(round(side / self.stride), 1) * self.stride for side in super().input_size(width, height))
+        cells = (max(round(side / self.stride), self.fewest_cells) for side in super().input_size(width, height))
+        width, height = (count * self.stride for count in cells)
         return width, height
 
     def describe(self, pixels: Tensor, boxes: Tensor) -> Tensor:
@@ -109,6 +111,7 @@ class TimmMap(PooledMap):
             self.square = super().input_size(1, 1)[0]
             if hasattr(network, "set_input_size"):
                 network.set_input_size(img_size=(self.square, self.square))
+                network.to(hardware.device)  # it may have made new masks on the CPU
             elif self.square != config["input_size"][-1]:
                 raise UserError(f"This backbone takes one size only. Give --image-size {config['input_size'][-1]}.")
 
@@ -125,9 +128,17 @@ class TransformersMap(PooledMap):
 
         hush_transformers()
         processor: Any = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        network = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32).eval()
-        network = getattr(network, "vision_model", network)
-        super().__init__(network, processor.image_mean, processor.image_std, image_size, hardware)
+        loaded: Any = AutoModel.from_pretrained(
+            name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        )
+        network, report = loaded
+        if missing := [key for key in report["missing_keys"] if "pooler" not in key]:  # they would be left random
+            raise UserError(f"The backbone {name} lacks weights: {listing(missing, 5)}.")
+        network = getattr(network.eval(), "vision_model", network)
+        super().__init__(network, *_normalisation(processor, name), image_size, hardware)
+        # A map no larger than a Swin's window shrinks that window for good.
+        window = getattr(network.config, "window_size", None)
+        self.fewest_cells = window + 1 if isinstance(window, int) else 1
         if hasattr(network.config, "patch_size") and not hasattr(network.config, "depths"):  # a ViT with no stages
             self.stride = network.config.patch_size
         resizable = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
@@ -138,8 +149,20 @@ class TransformersMap(PooledMap):
         if output.ndim == 4:
             return output
         rows, columns = (side // self.stride for side in pixels.shape[2:])
+        if output.shape[1] - rows * columns not in range(MOST_EXTRA_TOKENS + 1):
+            raise UserError("The backbone's last tokens are not a map of the picture. Choose another.")
         patches = output[:, -rows * columns :]  # class and register tokens come first
         return patches.transpose(1, 2).unflatten(2, (rows, columns))
+
+
+def _normalisation(processor: Any, name: str) -> tuple[list[float], list[float]]:
+    """The mean and deviation that the processor in fact applies. Its attributes do not always say."""
+    colours = (0, 0, 0), (255, 255, 255), (255, 0, 0)
+    flat = processor(images=[Image.new("RGB", (64, 64), colour) for colour in colours], return_tensors="pt")
+    black, white, red = flat["pixel_values"][:, :, 0, 0].double()
+    if not torch.allclose(red, torch.cat([white[:1], black[1:]]), atol=1e-4):
+        raise UserError(f"The backbone {name} does not take its colours as RGB. Choose another.")
+    return (black / (black - white)).tolist(), (1 / (white - black)).tolist()
 
 
 def load_backbone(name: str, image_size: int, device: str, precision: str) -> Backbone:

@@ -40,7 +40,9 @@ class Detector:
         self.trained_on_coco = set(labels.values()) >= COCO_ONLY_NAMES and len(labels) <= LARGEST_OTHER_LABEL_SET
         # No padding, so that every detector's boxes are fractions of the picture itself.
         self.options: dict[str, Any] = {"do_pad": False}
-        if settings.size:
+        if settings.size and self.processor.size.get("height"):  # a square, whose maps must halve evenly
+            self.options["size"] = dict.fromkeys(("height", "width"), round(settings.size / 32) * 32)
+        elif settings.size:
             self.options["size"] = {"shortest_edge": settings.size, "longest_edge": round(settings.size * MAX_ASPECT)}
 
     @torch.inference_mode()
@@ -49,7 +51,10 @@ class Detector:
         inputs = self.processor(images=picture, return_tensors="pt", **self.options).to(self.hardware.device)
         outputs = self.network(**inputs)
         [found] = self.processor.post_process_object_detection(outputs, threshold=self.min_score, target_sizes=[(1, 1)])
-        order = found["scores"].argsort(descending=True, stable=True)[:MAX_DETECTIONS]
+        order = found["scores"].argsort(descending=True, stable=True)
+        # Detectors with a sigmoid for each class list a box once for each of its likely names.
+        _, firsts = np.unique(found["boxes"][order].cpu().numpy(), axis=0, return_index=True)
+        order = order[np.sort(firsts)[:MAX_DETECTIONS].tolist()]
         names = [self.names.get(label, UNNAMED) for label in found["labels"][order].tolist()]
         return found["boxes"][order].clamp(0, 1).cpu().numpy(), names
 

@@ -13,13 +13,19 @@ from ..runner import shared_model, worker_threads
 from ..tables import Boxes
 
 if TYPE_CHECKING:
+    import torch
     from PIL.Image import Image
 
+GPU_THREADS = 4  # each has a picture's maps in the GPU's memory
 Result = TypeVar("Result")
 
 
 def map_pictures(
-    album: Album, file_names: Sequence[str], sizes: np.ndarray, function: Callable[[int, "Image"], Result]
+    album: Album,
+    file_names: Sequence[str],
+    sizes: np.ndarray,
+    device: "torch.device",
+    function: Callable[[int, "Image"], Result],
 ) -> list[Result]:
     """A picture per core beats all cores on each picture: no core idles through decoding or small layers."""
     import torch
@@ -28,9 +34,13 @@ def map_pictures(
         return function(row, album.open(file_names[row], sizes[row].tolist()))
 
     threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(worker_threads() or threads, initializer=torch.set_num_threads, initargs=(1,))
+    count = worker_threads() or threads
+    count = min(count, GPU_THREADS) if device.type == "cuda" else count
+    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
     try:
         return list(pool.map(work, range(len(sizes))))
+    except torch.OutOfMemoryError as error:
+        raise UserError("The GPU ran out of memory. Lower --image-size or --detector-size.") from error
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
@@ -54,11 +64,12 @@ class Extractor:
 
     def __call__(self, file_names: list[str], table: Boxes) -> tuple[np.ndarray, dict[str, Any]]:
         def describe(row: int, picture: "Image") -> tuple[np.ndarray, bool]:
-            size = table.image_sizes[row]
-            return backbone(picture, table.boxes[row] / np.tile(size, 2)), picture.size != tuple(size)
+            return backbone(picture, fractions[row]), picture.size != tuple(table.image_sizes[row])
 
+        fractions = table.fractions()
         with shared_model(Extractor.load, self) as backbone:
-            described, resized = zip(*map_pictures(self.album, file_names, table.image_sizes, describe), strict=True)
+            results = map_pictures(self.album, file_names, table.image_sizes, backbone.hardware.device, describe)
+        described, resized = zip(*results, strict=True)
         features = np.concatenate(described)
         if not np.isfinite(features).all():
             raise UserError(f"The backbone {self.backbone} gives features beyond float16's range. Choose another.")

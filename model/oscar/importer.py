@@ -71,15 +71,7 @@ def read_folder(folder: Path, task: str | None, answers: Path | None) -> tuple[O
 
 def _architecture(task: str, weights: Weights, config: dict[str, Any], answers: tuple[str, ...]) -> OscarArchitecture:
     """The limits on the input are those of the authors' recipe."""
-    encoder = EncoderShape(
-        vocabulary=config["vocab_size"],
-        positions=config["max_position_embeddings"],
-        width=config["hidden_size"],
-        layers=config["num_hidden_layers"],
-        heads=config["num_attention_heads"],
-        feed_forward_width=config["intermediate_size"],
-        norm_epsilon=config.get("layer_norm_eps", 1e-12),
-    )
+    encoder = EncoderShape.of_bert(config)
     layers = [
         len(tensor) for name, tensor in sorted(weights.items()) if name.startswith("classifier.") and "bias" in name
     ]

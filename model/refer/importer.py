@@ -12,10 +12,10 @@ from ...pipeline.errors import UserError, blame, listing
 from ...pipeline.files import read_text
 from ..foreign_keys import DROP, Rule, bert_layer_rules, check_fit, read_state, translate
 from ..layers.encoder_shape import EncoderShape
-from ..tasks.refer import ReferModel
 from ..weights import Weights, empty_model, model_around
 from .architecture import Architecture, GraphShape
 from .embeddings import VALUES_PER_FREQUENCY
+from .network import ReferModel
 
 GEOMETRY_FREQUENCIES = 256
 
