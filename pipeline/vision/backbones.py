@@ -159,7 +159,7 @@ def _normalisation(processor: Any, name: str) -> tuple[list[float], list[float]]
     """The mean and deviation that the processor in fact applies. Its attributes do not always say."""
     colours = (0, 0, 0), (255, 255, 255), (255, 0, 0)
     flat = processor(images=[Image.new("RGB", (64, 64), colour) for colour in colours], return_tensors="pt")
-    black, white, red = flat["pixel_values"][:, :, 0, 0].double()
+    black, white, red = (own[:, own.shape[1] // 2, own.shape[2] // 2].double() for own in flat["pixel_values"])
     if not torch.allclose(red, torch.cat([white[:1], black[1:]]), atol=1e-4):
         raise UserError(f"The backbone {name} does not take its colours as RGB. Choose another.")
     return (black / (black - white)).tolist(), (1 / (white - black)).tolist()
