@@ -89,7 +89,7 @@ class Stream(Dataset[Any], Generic[Loaded, AnyBatch], ABC):
         """Those batches on the device. From this call on, `workers` processes or else one thread make them ahead."""
         forget_old_kernels()
         made = self._made_in_workers(steps, workers, start_method) if workers else self._made_in_thread(steps)
-        return trimming(map(self._opened, made))
+        return trimming(made)
 
     def _opened(self, made: Parcel[AnyBatch] | Parts[AnyBatch] | UserError | int) -> AnyBatch | Parts[AnyBatch]:
         if isinstance(made, int):
@@ -109,15 +109,15 @@ class Stream(Dataset[Any], Generic[Loaded, AnyBatch], ABC):
             multiprocessing_context=start_method,
             generator=torch.Generator(),  # leaves the generator that dropout uses alone
         )
-        return iter(loader)
+        return map(self._opened, loader)
 
     def _made_in_thread(self, steps: Sequence[int]) -> Iterator[Any]:
         def make(step: int) -> Any:
             made = self[step]
             if self.device.type == "cuda" and isinstance(made, Parcel):
                 torch.cuda.set_device(self.device)  # each thread has its own
-                return made.pin_memory()
-            return made
+                made = made.pin_memory()
+            return self._opened(made)
 
         def in_order() -> Iterator[Any]:
             try:

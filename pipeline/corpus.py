@@ -128,6 +128,8 @@ def checked_text(text: object) -> str:
 
 def text_id(value: object) -> str:
     """Real files mix 42, "42" and, after a spreadsheet, 42.0."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value) if value is None or isinstance(value, int | float) else checked_text(value)
+    if isinstance(value, int) or value is None:
+        return str(value)
+    if isinstance(value, float):
+        return str(int(value) if value.is_integer() else value)
+    return checked_text(value)

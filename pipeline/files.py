@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,9 @@ def read_text(path: Path) -> str:
         return data.decode(json.detect_encoding(data))
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     with blame(f"Cannot read {path} as JSON"):
-        return json.loads(read_text(path))
+        return json.loads(read_text(path), object_hook=object_hook)
 
 
 def remove(path: Path) -> None:

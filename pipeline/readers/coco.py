@@ -4,6 +4,7 @@ import io
 import reprlib
 from collections import Counter
 from contextlib import redirect_stdout
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def read_instances(path: Path) -> tuple[Corpus, dict[str, list[str]]]:
 
     with blame(f"Cannot read {path} as COCO instances", "It needs `images` and `annotations` in COCO's layout."):
         coco = COCO()
-        coco.dataset = _with_text_ids(read_json(path))
+        coco.dataset = _with_text_ids(read_json(path, _slimmed))
         with redirect_stdout(io.StringIO()):
             coco.createIndex()
     _check_ids(path, coco)
@@ -64,14 +65,24 @@ def read_instances(path: Path) -> tuple[Corpus, dict[str, list[str]]]:
     return Corpus(images, +untidy, names), annotation_ids
 
 
+def _slimmed(record: dict[str, Any]) -> dict[str, Any]:
+    """An annotation as it is parsed, without its outline and the rest that would be most of the memory."""
+    if "bbox" not in record or "image_id" not in record:
+        return record
+    box = tuple(box) if isinstance(box := record["bbox"], list) else box
+    image_id, category_id = record["image_id"], record.get("category_id")
+    return {"id": record.get("id"), "image_id": image_id, "category_id": category_id, "bbox": box}
+
+
 def _with_text_ids(dataset: Any) -> Any:
     if dataset["annotations"] and not any("bbox" in annotation for annotation in dataset["annotations"]):
         raise ValueError("its annotations have no boxes")
     for record in (*dataset["images"], *dataset.setdefault("categories", [])):
         record["id"] = text_id(record["id"])
+    shared_id = lru_cache(maxsize=1024, typed=True)(text_id)  # one string serves all the annotations that have it
     for annotation in dataset["annotations"]:
-        annotation["image_id"] = text_id(annotation["image_id"])
-        annotation["category_id"] = text_id(annotation.get("category_id"))
+        annotation["image_id"] = shared_id(annotation["image_id"])
+        annotation["category_id"] = shared_id(annotation.get("category_id"))
     return dataset
 
 
