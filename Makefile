@@ -11,7 +11,11 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
-demo: $(INSTALLED)
+$(BIN)/vlg:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+
+demo: $(BIN)/vlg
 	$(BIN)/vlg demo
 
 test: lint browser

@@ -9,7 +9,7 @@ from ..pipeline import edge_sets
 from ..pipeline.corpus_facts import is_refer, split_sizes
 from ..pipeline.digests import fingerprint
 from ..pipeline.edge_sets import ANY, edge_source
-from ..pipeline.edge_types import edge_type
+from ..pipeline.edge_types import EDGE_TYPES, edge_type
 from ..pipeline.edges import build_edges
 from ..pipeline.errors import UserError, listing
 from ..pipeline.region_options import IMPORTED
@@ -38,6 +38,8 @@ class Data:
             if edges:
                 raise UserError("The recipe has no graph, so it cannot use edges. Leave out --edges.")
             return cls(corpus, region_set, ())
+        for type in set(edges).intersection(EDGE_TYPES):
+            _build_if_free(workspace, corpus, region_set, type)
         chosen = [edge_sets.named(workspace, corpus, region_set, name) for name in dict.fromkeys(edges)]
         types = [edges.settings["type"] for edges in chosen]
         lacking = [type for type in recipe.edge_types if type not in types and not (type == ANY and chosen)]
@@ -144,9 +146,7 @@ class Data:
 
     def require(self, split: str) -> None:
         if split not in (sizes := split_sizes(self.corpus)):
-            offer = (
-                f"Its splits, for --split, are: {listing([*sizes])}." if sizes else "It has only pictures and boxes."
-            )
+            offer = f"Its splits are: {listing([*sizes])}." if sizes else "It has only pictures and boxes."
             raise UserError(f"{self.corpus.settings['dataset']} has no examples in a split called {split}. {offer}")
 
 

@@ -9,13 +9,13 @@ from ..pipeline import edge_sets
 from ..pipeline.corpus_facts import is_refer, split_sizes
 from ..pipeline.errors import UserError
 from ..pipeline.manifests import read_manifest
-from ..pipeline.origins import command_of
+from ..pipeline.origins import begun_command, command_of
 from ..pipeline.region_sets import feature_width, staleness
 from ..pipeline.shards import MANIFEST, ShardSet
 from ..pipeline.workspace import CORPUS, Workspace, is_locked
 from .runs import Run
 
-CURRENT, STALE, UNFINISHED, TRAINING = "current", "stale", "unfinished", "training"
+CURRENT, STALE, UNFINISHED, TRAINING, FAILED = "current", "stale", "unfinished", "training", "failed"
 CACHES = "detections", "vectors", "crops"
 
 
@@ -108,8 +108,9 @@ def _run_item(run: Run, corpus: ShardSet | None) -> Item:
         if corpus and run.manifest()["corpus_inputs"] != corpus.inputs:
             state, detail = STALE, f"{detail}; trained before the dataset changed"
     elif "recipe" in run.manifest():
-        state = TRAINING if is_locked(run.folder) else UNFINISHED
-        detail = f"reached step {max((line['step'] for line in run.read_metrics()), default=0):,}"
+        last = [{"step": 0}, *run.read_metrics()][-1]
+        state = TRAINING if is_locked(run.folder) else FAILED if last.get("diverged") else UNFINISHED
+        detail = f"reached step {last['step']:,}" + ", where its loss stopped being finite" * (state == FAILED)
     mend = run.command() if state == UNFINISHED else None
     return Item("run", run.name, _size(run.folder), state, detail, mend)
 
@@ -123,7 +124,9 @@ def _next(workspace: Workspace, items: list[Item], splits: dict[str, int]) -> st
 
     if not current("regions") or not current(CORPUS):
         regions = workspace.sets("regions")
-        return mend("regions") or (command_of(regions[0]) if regions else "vlg extract-rois DATA")
+        return mend("regions") or (
+            command_of(regions[0]) if regions else begun_command(workspace) or "vlg extract-rois DATA"
+        )
     choice = f" --regions {shlex.quote(current('regions')[0].name)}" * (len(current("regions")) > 1)
     if command := mend("edges") or mend("run"):
         return command

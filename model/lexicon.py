@@ -43,7 +43,8 @@ class Lexicon:
         """Such as those in a script that the encoder never saw."""
         if lost := [word for word in word_counts if self.unknown in self.pieces[word] or not self.pieces[word]]:
             count = sum(word_counts[word] for word in lost)
-            log.info("Words that the encoder's tokenizer cannot spell: %s (%s).", f"{count:,}", listing(lost, 5)[:200])
+            shown = listing([word[:30] for word in lost], 5)
+            log.info("Words that the encoder's tokenizer cannot spell: %s (%s).", f"{count:,}", shown)
 
     def used_ids(self) -> np.ndarray:
         return np.unique([self.start, self.separator, *(piece for row in self.pieces.values() for piece in row)])

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -110,7 +111,9 @@ class Loop:
     def _record(self, interval: "_Interval", rate: float) -> float:
         loss, norm = np.mean(self.ranks.gather(torch.stack(interval.figures).mean(dim=0).tolist()), axis=0).tolist()
         if not math.isfinite(loss + norm):
-            raise UserError(f"The loss stopped being finite by step {self.standing.step}. Lower learning_rate.")
+            self._log(diverged=True)
+            rates = "learning_rate" + " and new_weights_rate" * bool(self.recipe.new_weights_rate)
+            raise UserError(f"The loss stopped being finite by step {self.standing.step}. Lower {rates}.")
         seconds = time.monotonic() - interval.started
         self._log(
             loss=loss,
@@ -147,11 +150,12 @@ class Loop:
     def _save_last(self) -> None:
         self._saved = time.monotonic()
         self.standing.seconds = self._saved - self._started
-        if self.ranks.leads:
-            if self.run.last.exists():
-                with atomically(self.run.previous) as partial:
-                    link_or_copy(self.run.last, partial)
-            optimizer = self.learner.optimizer_state() if self.standing.step < self.steps else {}
+        if not self.ranks.leads:
+            return
+        optimizer = self.learner.optimizer_state() if self.standing.step < self.steps else {}
+        with ExitStack() as afterwards:
+            if self.run.last.exists():  # it becomes the previous one only once the new one is whole
+                link_or_copy(self.run.last, afterwards.enter_context(atomically(self.run.previous)))
             save_tensors(self.run.last, self.learner.model.state_dict() | optimizer, asdict(self.standing))
 
     def _log(self, **figures: float) -> None:

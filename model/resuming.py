@@ -35,6 +35,8 @@ def read_saved(run: Run) -> Saved:
             log.info("Carrying on from step %s.", f"{saved.standing.step:,}")
             break
         saved.damaged.append(path)
+    if saved.damaged and not saved.model:
+        log.warning("No checkpoint to carry on from is whole, so training starts over.")
     if best_notes:  # they may be from later than that step, and only better weights may replace them
         saved.standing.best_step, saved.standing.best_score = best_notes["step"], best_notes["score"]
     return saved

@@ -1,18 +1,19 @@
 """Where a workspace's data came from, so that later commands find the pictures and notice edits."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .corpus import Source
 from .digests import FileDigests
 from .errors import UserError
-from .manifests import has_manifest, read_manifest, write_manifest
+from .manifests import has_manifest, read_cache, read_manifest, write_cache, write_manifest
 from .pictures import Album
 from .shards import ShardSet
 from .workspace import CORPUS, Workspace
 
-ORIGIN = "origin.json"
+ORIGIN, BEGUN = "origin.json", "begun.json"
 
 
 def _pin(workspace: Workspace, path: Path) -> list[str]:
@@ -38,13 +39,36 @@ def remember_dataset(workspace: Workspace, source: Source, album: Album | None, 
 def remember_regions(
     workspace: Workspace,
     regions: ShardSet,
-    command: str,
+    command: Sequence[str | Path],
     files: Sequence[Path],
     picture_digests: Mapping[str, str],
     digests: FileDigests,
 ) -> None:
-    origin = {"command": command, "files": _pinned(workspace, files, digests), "pictures": picture_digests}
+    origin = {
+        "command": _pinned_words(workspace, command),
+        "files": _pinned(workspace, files, digests),
+        "pictures": picture_digests,
+    }
     write_manifest(workspace.root / regions.folder / ORIGIN, origin)
+    (workspace.root / CORPUS / BEGUN).unlink(missing_ok=True)
+
+
+def remember_begun(workspace: Workspace, command: Sequence[str | Path]) -> None:
+    write_cache(workspace.root / CORPUS / BEGUN, {"command": _pinned_words(workspace, command)})
+
+
+def begun_command(workspace: Workspace) -> str | None:
+    """The last `extract-rois`, if it did not finish."""
+    saved = read_cache(workspace.root / CORPUS / BEGUN)
+    return _command(workspace, saved["command"]) if saved else None
+
+
+def _pinned_words(workspace: Workspace, command: Sequence[str | Path]) -> list[str | list[str]]:
+    return [_pin(workspace, word) if isinstance(word, Path) else word for word in command]
+
+
+def _command(workspace: Workspace, words: list[str | list[str]]) -> str:
+    return shlex.join(word if isinstance(word, str) else str(_find(workspace, word) or word[-1]) for word in words)
 
 
 def _pinned(workspace: Workspace, files: Sequence[Path], digests: FileDigests) -> list[list[object]]:
@@ -65,7 +89,9 @@ def picture_places(workspace: Workspace, images: str | Path | None) -> list[Path
 def command_of(regions: ShardSet) -> str:
     """The `extract-rois` that made the set, and that brings it up to date."""
     path = regions.workdir / regions.folder / ORIGIN
-    return read_manifest(path)["command"] if has_manifest(path) else "vlg extract-rois DATA"
+    if not has_manifest(path):
+        return "vlg extract-rois DATA"
+    return _command(Workspace(regions.workdir), read_manifest(path)["command"])
 
 
 def edited_since(workspace: Workspace, regions: ShardSet, digests: FileDigests) -> list[str]:

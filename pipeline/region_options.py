@@ -1,7 +1,5 @@
 """The options of `extract-rois`, and which go together."""
 
-import os
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,18 +48,18 @@ class RegionOptions:
             return boxes
         return boxes.lower()
 
-    def command(self, data: str | Path) -> str:
-        """A command that repeats this one from any folder."""
+    def command(self, data: str | Path) -> list[str | Path]:
+        """The words that repeat this one. Those that name the user's files are paths."""
 
-        def anywhere(value: object) -> str:
+        def word(value: object) -> str | Path:
             path = Path(str(value)).expanduser()
-            return os.path.abspath(path) if path.exists() else str(value)  # noqa: PTH100 - links are left as they are
+            return path if path.exists() and value not in (ANNOTATED, DETECT, NO_BACKBONE) else str(value)
 
-        words = ["vlg", "extract-rois", anywhere(data)]
+        words = ["vlg", "extract-rois", word(data)]
         for key, given in vars(self).items():
             for value in given if isinstance(given, list) else [given] * (given is not None):
-                words += [_option(key), str(value) if value in (ANNOTATED, DETECT, NO_BACKBONE) else anywhere(value)]
-        return shlex.join(words)
+                words += [_option(key), word(value)]
+        return words
 
     def _refuse(self, reason: str, *keys: str) -> None:
         if given := [_option(key) for key in keys if getattr(self, key) is not None]:

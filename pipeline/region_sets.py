@@ -12,7 +12,7 @@ from .tables import Boxes, Names
 from .workspace import Workspace, choose
 
 ANNOTATED = "annotated"
-NO_REGIONS = "The workspace has no regions. Run `vlg extract-rois DATA` first."
+NO_REGIONS = "The workspace has no finished regions. Run `vlg extract-rois DATA` first."
 
 
 def open_regions(workspace: Workspace, corpus: ShardSet, name: str | None, among: list[str] | None = None) -> ShardSet:

@@ -11,7 +11,7 @@ from .digests import FileDigests
 from .errors import UserError
 from .hub import model_name
 from .ingest import IMAGES_PER_SHARD, ingest
-from .origins import remember_dataset, remember_regions
+from .origins import remember_begun, remember_dataset, remember_regions
 from .pictures import Album, find_pictures, naming_bad_pictures
 from .readers import find_source
 from .readers.official import official_sizes
@@ -104,6 +104,7 @@ def extract_rois(
             if archives and str(folder) in str(error):
                 raise UserError(f"{error} It came from {data}; to unpack that afresh, delete {folder}.") from error
             raise
+        remember_begun(workspace, choices.command(data))
         file_names, album, pictures = corpus.gathered("file_names"), None, {}
         if has_pixels or boxes == DETECT:
             album, pictures = _find_pictures(file_names, source.picture_folders, digests, boxes != DETECT)

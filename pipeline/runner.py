@@ -1,5 +1,6 @@
 """Run a stage's shards through Dask, in this process or on a cluster."""
 
+import logging
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -45,6 +46,8 @@ def _run_locally(threads: int, tasks: Sequence[Callable[[], Any]], on_result: Ca
 def _run_on_cluster(address: str, tasks: Sequence[Callable[[], Any]], on_result: Callable[[Any], None]) -> None:
     from distributed import Client, KilledWorker, as_completed
 
+    for name in ("distributed.client", "distributed.utils"):  # they log a lost scheduler with a traceback
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with blame(f"Cannot reach a Dask scheduler at {address}", "Start one with `dask scheduler`."):
         client: Any = Client(address, timeout="10s", set_as_default=False)
     with client:

@@ -56,7 +56,11 @@ def _(result: RegionsResult) -> str:
 
 @describe.register
 def _(result: VectorsResult) -> str:
-    examples = f" (commonest: {_printable(', '.join(result.unknown_words))})" if result.unknown_words else ""
+    examples = (
+        f" (commonest: {_printable(', '.join(word[:30] for word in result.unknown_words))})"
+        if result.unknown_words
+        else ""
+    )
     lines = [
         f"Vectors from {result.model}: {result.strings:,} strings, {result.width} wide "
         f"({_work(result.embedded_strings, 'strings', 'embedded')}).",

@@ -21,7 +21,7 @@ def cautions(scored: Evaluation) -> list[str]:
         if score.images_trained_on
     ]
     found += [
-        f"With so few images in {name} ({score.images}), its interval is too narrow to trust."
+        f"With so few images in {name} ({score.images}), its interval cannot be trusted."
         for name, score in scored.splits.items()
         if score.images < FEW_IMAGES
     ]

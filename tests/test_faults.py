@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from forked import Forked
-from helpers import contents, lines
+from helpers import contents, editing, lines
 from processes import VLG, free_port
 
 from vlg.model import evaluate, loop
@@ -154,7 +154,7 @@ def test_no_flipped_bit_in_a_manifest_or_a_checkpoint_goes_unnoticed(trained, tm
     ("names", "how", "message"),
     [
         (["last"], "cut", "Carrying on from step 8"),
-        (["last", "previous"], "flipped", "Loading the encoder"),
+        (["last", "previous"], "flipped", "training starts over"),
         (["best"], "flipped", "best.safetensors again"),
     ],
 )
@@ -224,7 +224,7 @@ def test_a_full_disk_is_named_by_the_later_stages_too(prepared, tiny_bert, tiny_
 
 def test_the_last_checkpoint_survives_a_full_disk(stopped, vlg):
     whole, broken, carry_on = stopped
-    before = {name: (broken / name).read_bytes() for name in ("last.safetensors", "best.safetensors")}
+    before = {name: (broken / name).read_bytes() for name in ("last.safetensors", "previous.safetensors")}
     command = shlex.split(vlg.json("status")["next"])[1:]
     code, output = Forked(*command, "--workdir", broken.parents[1], largest_file=40_000).result()
     assert code == 1 and f"Cannot write {broken}/last.safetensors" in output
@@ -271,6 +271,23 @@ def test_commands_that_start_together_cooperate_or_one_is_refused(scenes, glove,
     assert contents(tmp_path / "both") == contents(tmp_path / "alone")
     assert all(same_weights(tmp_path / "both/runs" / run, tmp_path / "alone/runs/a") for run in "ab")
     assert len(lines(tmp_path / "both/predictions/a/val.jsonl")) > 50
+
+
+def test_a_copied_project_is_pointed_at_its_own_annotations(vlg, scenes, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    shutil.copytree(scenes, first / "scenes")
+    vlg.json("extract-rois", first / "scenes", "--backbone=none", "--workdir", first / "work")
+    shutil.copytree(first, second)
+    with editing(second / "scenes") as (refs, _):
+        refs.pop()
+    assert f"Run `vlg extract-rois {second / 'scenes'} " in vlg.error("train", "--workdir", second / "work")
+
+
+def test_status_repeats_a_first_extraction_that_stopped(vlg, own_scenes, tiny_resnet):
+    (own_scenes / "images/scene_00003.png").write_bytes(b"")
+    words = ["extract-rois", str(own_scenes), "--backbone", str(tiny_resnet), "--image-size", "64"]
+    vlg.error(*words)
+    assert shlex.split(vlg.json("status")["next"])[1:] == words
 
 
 def test_a_busy_run_and_weights_that_lost_their_record_are_left_alone(train, vlg, prepared):

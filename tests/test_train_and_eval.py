@@ -57,7 +57,7 @@ def test_scores_follow_from_the_saved_predictions_and_the_annotations(train, vlg
         assert score["accuracy"] == score["exact"] == round(100 * np.mean(hits), 2)
         assert score["interval"][0] <= score["accuracy"] <= score["interval"][1]
         assert (score["chance"], score["ceiling"]) == (20, 100)
-    assert "for --split, are: test, train, val" in vlg.error("eval", "--split", "testA")
+    assert "splits are: test, train, val" in vlg.error("eval", "--split", "testA")
 
 
 def test_an_overlapping_neighbour_is_a_hit_but_not_exact(vlg, own_scenes):
@@ -110,6 +110,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_log(train, vlg, monk
 def test_a_loss_that_is_not_finite_stops_the_run(train, vlg):
     assert "stopped being finite" in train(learning_rate=1e30, how=vlg.error)
     assert "No run has been trained" in vlg.error("eval")
+    status = vlg.json("status")
+    assert (status["items"][-1]["state"], status["next"]) == ("failed", "vlg train")
+
+
+def test_spatial_edges_are_built_when_they_are_named(train):
+    assert train("--edges=glove-made-up", "--edges=spatial", steps=1)["steps"] == 1
 
 
 def test_a_failed_validation_keeps_the_epoch(train, vlg, prepared, monkeypatch):
