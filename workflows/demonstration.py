@@ -22,6 +22,8 @@ BACKBONE = "timm/resnet18.a1_in1k"
 WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SETTINGS = {"encoder": "google/bert_uncased_L-2_H-128_A-2", "learning_rate": "1e-3", "epochs": "4"}
 TASK_SETTINGS = {"batch_size": "32", "epochs": "8", "learning_rate": "5e-4", "warmup": "0.3"}
+# Which colour goes with which kind is learnt late and suddenly. With fewer, larger steps, half of all seeds miss it.
+ANSWER_SETTINGS = {"batch_size": "16", "epochs": "14", "learning_rate": "3e-4", "new_weights_rate": "2e-4"}
 TEXT_ONLY = {"tags": "false", "max_regions": "0"}
 
 
@@ -84,13 +86,14 @@ def demo(
 
     show("extract-rois", scenes, "--backbone", BACKBONE, "--image-size", SIDE)
     log.info(describe(extract_rois(scenes, backbone=BACKBONE, image_size=SIDE, **shared)))
-    text_only = None
+    text_only, settings = None, SETTINGS
     if task == REFER:
         show("build-edges", "--type", "clip", "--model", WORD_MODEL, computes=False)
         log.info(describe(build_edges("clip", model=WORD_MODEL, workdir=workdir, device=device)))
     else:
-        text_only = train_and_score(SETTINGS | TASK_SETTINGS | TEXT_ONLY).splits["test"]
-    scored = train_and_score(SETTINGS if task == REFER else SETTINGS | TASK_SETTINGS)
+        settings = SETTINGS | TASK_SETTINGS | (ANSWER_SETTINGS if task in ("vqa", "gqa", "nlvr2") else {})
+        text_only = train_and_score(settings | TEXT_ONLY).splits["test"]
+    scored = train_and_score(settings)
 
     show("report", "--split", "test")
     page = report(run=scored.run, splits=["test"], **shared).path
