@@ -12,10 +12,10 @@ from .measuring import call, command, precisions, rate, table
 WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODERS = {"paper size": "google-bert/bert-base-uncased", "2-layer": "google/bert_uncased_L-2_H-128_A-2"}
 STEPS = {  # timed for the plain version, and for vlg
-    ("train", "paper size"): (4, 32),
+    ("train", "paper size"): (6, 48),
     ("train", "2-layer"): (6, 64),
-    ("val", "paper size"): (8, 24),
-    ("val", "2-layer"): (16, 64),
+    ("val", "paper size"): (6, 24),
+    ("val", "2-layer"): (10, 48),
 }
 SMALL, LARGE = 1_500, 140_000  # sentences
 

@@ -16,6 +16,7 @@ from vlg.model.pretrained import load_tokenizer
 from vlg.model.ranks import Ranks
 from vlg.model.refer.architecture import Architecture
 from vlg.model.refer.stream import ReferStream
+from vlg.model.session import SCORING_BATCH
 from vlg.model.tasks import refer
 from vlg.pipeline.hardware import Hardware, has_bfloat16
 from vlg.pipeline.vectors import count_strings
@@ -37,7 +38,8 @@ def open_stream(workdir, split, shuffled, device):
     data = Data.for_recipe(Workspace(workdir), RECIPE, None, [])
     words, names = count_strings(data.corpus, data.regions)
     lexicon = Lexicon.build(load_tokenizer("google/bert_uncased_L-2_H-128_A-2", BERT_TINY), [*words, *names], 500)
-    return ReferStream(data, lexicon, split, RECIPE.batch_size, device, seed=0 if shuffled else None)
+    batch_size = RECIPE.batch_size if split == "train" else SCORING_BATCH[device.type]
+    return ReferStream(data, lexicon, split, batch_size, device, seed=0 if shuffled else None)
 
 
 def timed(work, warm_up, items, device):

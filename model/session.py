@@ -26,7 +26,7 @@ from .selection import Selection
 from .stream import Stream
 
 VAL = "val"
-SCORING_BATCH = {"cpu": 64, "cuda": 256}
+SCORING_BATCH = {"cpu": 128, "cuda": 256}
 GPU_WORKERS = 4
 
 
