@@ -123,7 +123,8 @@ class Stream(Dataset[Any], Generic[Loaded, AnyBatch], ABC):
             try:
                 while ahead:
                     batch = ahead.popleft().result()
-                    ahead.extend(islice(futures, 1))
+                    if len(ahead) <= BATCHES_AHEAD // 2:  # in bursts: each time the thread wakes, it takes our core
+                        ahead.extend(islice(futures, BATCHES_AHEAD // 2))
                     yield batch
             finally:
                 pool.shutdown(cancel_futures=True)
