@@ -63,12 +63,17 @@ def start_from_bert(name: str) -> Start:
 def load_tokenizer(name: str, encoder: EncoderShape) -> str:
     """A BERT tokenizer, from a hub name or a folder, as the JSON that the `tokenizers` library reads."""
     from transformers import AutoTokenizer
+    from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
     with (
         blame(f"Cannot load the tokenizer {name}", "It needs a BERT's vocab.txt or tokenizer.json."),
         asking_hub_once(name),
     ):
-        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False, tokenizer_type="bert")
+        # BERT's own default, which transformers 5.0 does not keep.
+        lower = get_tokenizer_config(name).get("do_lower_case", True)
+        tokenizer: Any = AutoTokenizer.from_pretrained(
+            name, trust_remote_code=False, tokenizer_type="bert", do_lower_case=lower
+        )
     # A folder with no vocabulary yields just the special tokens. Some models pad their table a little.
     if not encoder.vocabulary * 0.9 <= len(tokenizer) <= encoder.vocabulary:
         raise UserError(f"The tokenizer {name} has {len(tokenizer):,} tokens, and the model {encoder.vocabulary:,}.")
