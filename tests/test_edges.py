@@ -45,7 +45,7 @@ def samples_with_node_strings(folder, bert, type):
     refs, instances = read_refer(folder)
     names = {category["id"]: category["name"].lower() for category in instances["categories"]}
     refs_by_sentence = {str(sentence["sent_id"]): ref for ref in refs for sentence in ref["sentences"]}
-    tokenizer, data = AutoTokenizer.from_pretrained(bert), data_with(type)
+    tokenizer, data = AutoTokenizer.from_pretrained(bert, do_lower_case=True), data_with(type)
     words, all_names = count_strings(data.corpus, data.regions)
     lexicon = Lexicon.build(start_from_bert(str(bert)).tokenizer_json, [*words, *all_names], 36)
     [number] = np.flatnonzero(data.counts("train"))
